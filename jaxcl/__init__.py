@@ -1,0 +1,1 @@
+"""A fast continual-learning engine on JAX."""

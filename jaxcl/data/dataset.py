@@ -1,0 +1,48 @@
+"""A dataset in the one form that the rest of jaxcl reads."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+Label = int | str | bool
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A categorical column: `codes[row]` is the place of the row's value in the sorted `values`."""
+
+    codes: np.ndarray
+    values: tuple[Label, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked examples in their recorded order. A test set that came with the data follows the rest."""
+
+    x: np.ndarray
+    """[rows, ...] in uint8, which is divided by 255 when drawn, or float32."""
+    y: np.ndarray
+    """[rows]: int32 places in `classes`, or float32 targets for regression."""
+    classes: tuple[Label, ...] | None
+    """The original labels, sorted; None for regression."""
+    is_test: np.ndarray
+    """[rows]: the test set that came with the data, or else a stratified share of the rows."""
+    test_given: bool
+    """Whether the test set came with the data. If not, a recorded stream plays those rows too."""
+    domain: Column | None = None
+    task: Column | None = None
+    standardize: np.ndarray | None = None
+    """Which features the stream scales by its running mean and deviation. Only these may be NaN."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the content, whatever file or form it came from."""
+        columns = [column for column in (self.domain, self.task) if column]
+        facts = (self.x.shape, self.x.dtype.name, self.classes, self.test_given, self.domain is None)
+        digest = hashlib.sha256(repr((facts, [column.values for column in columns])).encode())
+        for array in (self.x, self.y, self.is_test, self.standardize, *(column.codes for column in columns)):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()

@@ -1,0 +1,191 @@
+"""Validated settings that are also pytrees: floats are traced, all else is static."""
+
+import itertools
+import typing
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+import pydantic
+
+from jaxcl.errors import InputError, unknown
+
+
+class Sweep:
+    """Several values for one option. The experiment runs each of them.
+
+    `Sweep([1.0, 10.0])` stands wherever a value does. `labels` names the values in the results.
+    """
+
+    def __init__(self, values: Iterable[Any], labels: Iterable[Any] | None = None) -> None:
+        if isinstance(values, str | dict) or not isinstance(values, Iterable):
+            raise InputError(f"A sweep takes a list of values, not {values!r}.")
+        self.values = tuple(_plain(value) for value in values)
+        self.labels = None if labels is None else tuple(labels)
+        if not self.values:
+            raise InputError("A sweep needs at least one value.")
+        names = [repr(name) for name in self.labels or self.values]
+        if len(set(names)) < len(names):
+            raise InputError(f"A sweep lists a value twice: {', '.join(names)}. Remove the repeat.")
+
+    def __repr__(self) -> str:
+        return f"Sweep({list(self.labels or self.values)})"
+
+
+class Options(pydantic.BaseModel):
+    """The base of everything that a user sets. Declare each option as an annotated class attribute.
+
+    Under `jax.jit` and `jax.vmap` an option whose value is a float is a traced array, so runs that
+    differ only in floats share one compiled program.
+    """
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def __init__(self, /, **options: Any) -> None:
+        for name in options.keys() - type(self).model_fields.keys():
+            raise unknown("option", name, type(self).model_fields)
+        try:
+            super().__init__(**options)
+        except pydantic.ValidationError as error:
+            raise _explain(type(self), error) from None
+        if not _swept(self):
+            self.check()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def check(self) -> None:
+        """Raises `InputError` if the options contradict each other. Sweeps are resolved by now."""
+
+    def replace(self, **options: Any) -> Self:
+        """A validated copy with some options changed."""
+        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | options)
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _validate_each(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        if isinstance(value, Sweep):
+            return Sweep([validate(each) for each in value.values], value.labels)
+        return validate(_plain(value))
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        values = self.__dict__
+        # Inside a transformation the floats are tracers or placeholders, so their names are kept.
+        traced = self.__pydantic_extra__ or {name: None for name in values if _traced(values[name])}
+        static = tuple((name, value) for name, value in values.items() if name not in traced)
+        return [values[name] for name in traced], (tuple(traced), static)
+
+    @classmethod
+    def _unflatten(cls, structure: Any, children: Iterable[Any]) -> Self:
+        traced, static = structure
+        options = cls.model_construct(**dict(static), **dict(zip(traced, children, strict=True)))
+        object.__setattr__(options, "__pydantic_extra__", dict.fromkeys(traced))
+        return options
+
+
+def variants(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, dict[tuple[str, ...], Any]]]:
+    """Every combination of the sweeps inside `value`, each with the values chosen by their paths."""
+    if isinstance(value, Sweep):
+        for label, each in zip(value.labels or value.values, value.values, strict=True):
+            for resolved, chosen in variants(each, path):
+                yield resolved, {path: label} | chosen
+    elif not _swept(value):
+        yield value, {}
+    else:
+        parts = _parts(value)
+        choices = [variants(part, (*path, name)) for name, part in parts.items()]
+        for combination in itertools.product(*choices):
+            resolved = {name: part for name, (part, _) in zip(parts, combination, strict=True)}
+            chosen = {where: label for _, labels in combination for where, label in labels.items()}
+            yield value.replace(**resolved) if isinstance(value, Options) else (*resolved.values(),), chosen
+
+
+def count_variants(value: Any) -> int:
+    """How many combinations `variants` would give, without making them."""
+    if isinstance(value, Sweep):
+        return sum(count_variants(each) for each in value.values)
+    return int(np.prod([count_variants(part) for part in _parts(value).values()], dtype=object))
+
+
+def as_json(value: Any) -> Any:
+    """Settings as plain data, defaults included. A user's own object is recorded by its name."""
+    if isinstance(value, Options):
+        return {"kind": _name(type(value))} | {name: as_json(part) for name, part in value}
+    if isinstance(value, Sweep):
+        return {"sweep": as_json(value.values)}
+    if isinstance(value, dict):
+        return {name: as_json(part) for name, part in value.items()}
+    if type(value) in (tuple, list):
+        return [as_json(part) for part in value]
+    if isinstance(value, PurePath):
+        return str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return _name(value if hasattr(value, "__qualname__") else type(value))
+
+
+def holds_user_code(value: Any) -> bool:
+    """Whether the settings hold a class or function whose behaviour its name does not settle."""
+    if isinstance(value, Options) and type(value).__module__.partition(".")[0] != "jaxcl":
+        return True
+    if isinstance(value, Options) or type(value) is tuple:
+        return any(holds_user_code(part) for part in _parts(value).values())
+    return not (value is None or isinstance(value, str | int | float | PurePath))
+
+
+def _name(owner: Any) -> str:
+    return owner.__name__ if owner.__module__.startswith("jaxcl.") else f"{owner.__module__}:{owner.__name__}"
+
+
+def _parts(value: Any) -> dict[str, Any]:
+    if isinstance(value, Options):
+        return {name: part for name, part in value if name in value.model_fields_set}
+    return {str(place): part for place, part in enumerate(value)} if type(value) is tuple else {}
+
+
+def _swept(value: Any) -> bool:
+    return isinstance(value, Sweep) or any(_swept(part) for part in _parts(value).values())
+
+
+def _traced(value: Any) -> bool:
+    if type(value) is tuple:
+        return bool(value) and all(_traced(part) for part in value)
+    return isinstance(value, float | Options)
+
+
+def _plain(value: Any) -> Any:
+    """Lists and NumPy values as tuples and Python scalars, which hash and pass strict validation."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return tuple(_plain(part) for part in value) if type(value) in (list, tuple, range) else value
+
+
+def _choices(annotation: Any) -> list[Any]:
+    if typing.get_origin(annotation) is Literal:
+        return list(typing.get_args(annotation))
+    return [choice for part in typing.get_args(annotation) for choice in _choices(part)]
+
+
+def _explain(owner: type[Options], error: pydantic.ValidationError) -> InputError:
+    name = str(error.errors()[0]["loc"][0])
+    problems = [problem for problem in error.errors() if problem["loc"][0] == name]
+    if problems[0]["type"] == "missing":
+        return InputError(f"The option {name!r} is required.")
+    given = problems[0]["input"]
+    choices = _choices(owner.model_fields[name].annotation)
+    if choices and isinstance(given, str):
+        return unknown(name, given, choices)
+    wanted = " or ".join(dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in problems))
+    shown = list(given) if type(given) is tuple else given
+    return InputError(f"{name} cannot be {shown!r:.80}: expected {wanted.replace('tuple', 'list')}.")
