@@ -1,0 +1,75 @@
+"""The options that say which data to use and how to read it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import pydantic
+
+from jaxcl.data import arrays, sources
+from jaxcl.data.dataset import Dataset
+from jaxcl.errors import InputError
+from jaxcl.options import Options
+
+
+class Data(Options):
+    """Where the examples come from. An option that has no meaning for the source is an error."""
+
+    source: Any
+    """A built-in name, "tfds:NAME", a file or a folder; in Python also arrays or a DataFrame."""
+    label: str | None = None
+    """Tables: the column to predict."""
+    task: str | None = None
+    """Tables: the column that names each row's task."""
+    domain: str | None = None
+    """Tables: the column that names each row's domain."""
+    time: str | None = None
+    """Tables: the column of numbers or dates by which the rows are sorted."""
+    ignore: tuple[str, ...] = ()
+    """Columns or arrays to leave out."""
+    test: Any = None
+    """A second table or image folder that holds the test rows."""
+    test_fraction: float = pydantic.Field(default=0.2, gt=0, lt=1)
+    """The share of each class that is held out when the data has no test set."""
+    regression: bool = False
+    """Whether the labels are numbers to predict, not classes."""
+    standardize: bool | None = None
+    """Scale features by their running mean and deviation. By default only tables' numbers are."""
+    categorical: tuple[str, ...] = ()
+    """Tables: columns that hold categories although they look like numbers, dates or ids."""
+    missing: tuple[str, ...] = ("NA", "N/A", "#N/A", "NaN", "null", "?")
+    """Tables: what stands for a missing value besides an empty cell, in any letter case."""
+    letter_case: Literal["keep", "lower"] | None = None
+    """Tables: whether values such as "Yes" and "yes" are kept apart or read in lower case."""
+    decimal: Literal[".", ","] | None = None
+    """Tables: the decimal mark, where the numbers do not settle it."""
+    time_format: str | None = None
+    """Tables: how the time column is written, such as "%d/%m/%Y", where the dates do not settle it."""
+    separator: str | None = None
+    """Text tables: the character between cells. By default a comma, semicolon, tab or bar."""
+    encoding: str = "utf-8-sig"
+    """Text tables: the encoding, such as "cp1252" or "utf-16"."""
+    image_size: tuple[pydantic.PositiveInt, ...] | None = None
+    """Image folders and TFDS: [height, width], or one number for both, to which images are resized."""
+
+    def __init__(self, /, **options: Any) -> None:
+        # Validation would turn the arrays in a tuple into Python numbers, one by one.
+        if isinstance(source := options.get("source"), tuple | list | Mapping) or arrays.is_array(source):
+            options["source"] = arrays.by_name(source)
+        for name in ("ignore", "categorical", "missing"):
+            if isinstance(options.get(name), str):
+                options[name] = (options[name],)
+        if isinstance(options.get("image_size"), int):
+            options["image_size"] = (options["image_size"],) * 2
+        super().__init__(**options)
+
+    def check(self) -> None:
+        if self.image_size is not None and len(self.image_size) != 2:
+            raise InputError(f"image_size cannot be {list(self.image_size)}: expected [height, width].")
+        if self.time_format is not None and self.time is None:
+            raise InputError("time_format needs the option `time`, which names the column that it describes.")
+        if (mark := self.separator) is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
+            raise InputError(f'separator cannot be {mark!r}: expected one character, such as ";" or "\\t".')
+
+    def load(self) -> Dataset:
+        """Reads and checks the data. Raises `InputError` for anything that is wrong with it."""
+        return sources.load(self)
