@@ -45,7 +45,7 @@ def read_arrays(arrays: Mapping[str, np.ndarray], ignore: Iterable[str]) -> list
 def read_npz(path: Path, ignore: Iterable[str] = ()) -> list[Rows]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            size = sum(member.file_size for member in archive.zip.infolist())  # type: ignore[union-attr]
+            size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
             check_size(str(path), size, "Use fewer rows.")
             return _select(archive, ignore, lambda key: _as_array(key, archive))
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
@@ -98,7 +98,7 @@ def _select(keys: Iterable[str], ignore: Iterable[str], get: Callable[[str], np.
     wanted = [role + suffix for suffix in suffixes for role in roles]
     if absent := [key for key in wanted if key not in spelled]:
         raise InputError(
-            f"The data lacks {listed(absent)}; it has {listed(spelled.values()) or 'no arrays'}. Give {_FORMS}."
+            f"The data lacks {listed(absent)}; it has {listed(spelled.values()) or 'none'}. Give {_FORMS}."
         )
     for key in spelled.keys() - wanted:
         raise InputError(

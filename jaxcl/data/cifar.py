@@ -85,5 +85,5 @@ def _split(files: list[np.ndarray], layout: Layout) -> list[Rows]:
     parts = []
     for records in (np.concatenate(files[:-1]), files[-1]):
         planes = records[:, layout.label_bytes :].reshape(-1, 3, 32, 32)
-        parts.append(Rows(np.stack(planes.swapaxes(0, 1), axis=-1), records[:, layout.label_bytes - 1]))
+        parts.append(Rows(np.stack([*planes.swapaxes(0, 1)], axis=-1), records[:, layout.label_bytes - 1]))
     return parts

@@ -75,7 +75,7 @@ def _parse(path: Path, raw: bytes) -> np.ndarray:
     size = start + math.prod(shape) * dtype.itemsize
     if len(raw) != size:
         raise InputError(
-            f"{path} is truncated or corrupt: it holds {len(raw):,} bytes where its header promises {size:,}. "
+            f"{path} is truncated or corrupt: it has {len(raw):,} bytes but its header says {size:,}. "
             "Fetch it again."
         )
     return np.frombuffer(raw, dtype, offset=start).reshape(shape)

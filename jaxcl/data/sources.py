@@ -102,7 +102,7 @@ def _table_reader(data: Data, source: Any) -> _Reader:
     tables = [source]
     if data.test is not None:
         tables.append(data.test if arrays.is_frame(data.test) else _existing("test", data.test))
-    openers = []
+    openers: list[Callable[[Any, Data], table_files.Table]] = []
     for table in tables:
         if arrays.is_frame(table):
             openers.append(table_files.from_frame)
@@ -112,7 +112,7 @@ def _table_reader(data: Data, source: Any) -> _Reader:
             openers.append(table_files.from_text)
         else:
             raise InputError(
-                f"Cannot tell how to read {table}. A table ends in {listed(_TEXT_SUFFIXES + _PARQUET_SUFFIXES)} "
+                f"Cannot tell how to read {table}. A table ends in {listed(_TEXT_SUFFIXES)} or .parquet, "
                 "and arrays in .npz. Save a spreadsheet as CSV, and unpack an archive."
             )
     return _Reader(

@@ -1,0 +1,214 @@
+"""Turns the columns of a table into labels, annotations and features."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxcl.data.cells import Cells, decimal_mark, is_text, looks_like_dates, tidied, times, typed
+from jaxcl.data.rows import Rows, check_size
+from jaxcl.data.table_files import Table, key, needs_label
+from jaxcl.errors import InputError, listed, unknown
+
+if TYPE_CHECKING:
+    from jaxcl.data.settings import Data
+
+MOST_CATEGORIES = 1000
+_ROLES = ("label", "task", "domain", "time")
+
+
+def read_tables(tables: list[Table], data: Data) -> list[Rows]:
+    """The rows of one table, or of a training and a test table, which are encoded as one."""
+    columns = _stacked(tables, data)
+    roles = {role: _find(role, name, columns) for role in _ROLES if (name := getattr(data, role)) is not None}
+    categorical = {_find("categorical", name, columns) for name in data.categorical}
+    categorical |= {name for name in columns if isinstance(columns[name].dtype, pd.CategoricalDtype)}
+
+    cells = {name: tidied(name, values, data.missing) for name, values in columns.items()}
+    for role, name in roles.items():
+        Cells(name, columns[name].replace("", None)).refuse(
+            cells[name].values.isna(),
+            f"so its {role} is missing. Complete or remove the row; if that is a real value, set `missing`.",
+        )
+    dated = {roles["time"]} if data.time_format else set()
+    decimal = data.decimal or decimal_mark(
+        (cells[name] for name in cells if name not in categorical | dated),
+        semicolons=any(table.separator == ";" for table in tables),
+    )
+
+    def read(name: str) -> Cells:
+        return typed(cells[name], data, decimal, categorical=name in categorical)
+
+    arrays = {"y": _targets(read(roles["label"]), data.regression, roles["label"] in categorical)}
+    arrays |= {role: _names(read(roles[role])) for role in ("task", "domain") if role in roles}
+    if "time" in roles:
+        arrays["time"] = times(cells[roles["time"]], data.time_format, decimal)
+    features = {name: read(name) for name in cells if name not in roles.values()}
+    edge = len(tables[0].frame)
+    order = np.argsort(arrays["time"][:edge], kind="stable") if "time" in roles else np.arange(edge)
+    arrays["x"], numeric = _features(features, categorical, data.standardize is not False, order)
+    return [
+        Rows(**{name: array[rows] for name, array in arrays.items()}, standardize=numeric)
+        for rows in (slice(edge), slice(edge, None))[: len(tables)]
+    ]
+
+
+def _find(role: str, name: str, columns: dict[str, pd.Series]) -> str:
+    found = [name] if name in columns else [column for column in columns if key(column) == key(name)]
+    if len(found) > 1:
+        raise InputError(f"The {role} column {name!r} may be any of {listed(found)}. Spell it exactly.")
+    if not found:
+        raise unknown(f"{role} column", name, columns)
+    return found[0]
+
+
+def _stacked(tables: list[Table], data: Data) -> dict[str, pd.Series]:
+    """The columns in use, with the test table's rows below the training table's."""
+    named = [_named_columns(table) for table in tables]
+    if data.label is None:
+        raise needs_label(tables[0].name, list(named[0]))
+    for name in dict.fromkeys(data.ignore):
+        if any(
+            key(name) == key(used or "")
+            for used in (*(getattr(data, role) for role in _ROLES), *data.categorical)
+        ):
+            raise InputError(f"The column {name!r} is both used and listed under `ignore`. Choose one.")
+        holders = [columns for columns in named if key(name) in map(key, columns)]
+        for columns in holders or named:
+            del columns[_find("ignored", name, columns)]
+    if len(tables) == 2:
+        keys = [{key(name) for name in columns} for columns in named]
+        if odd := sorted(keys[0] ^ keys[1]):
+            raise InputError(
+                f"Only one of the two tables has {listed(odd)}. Add it to the other or to `ignore`."
+            )
+    for columns in named:
+        for name in columns:
+            if re.fullmatch(r"column \d+ \(no name\)", name):
+                raise InputError(
+                    f"The header has {name}, which holds values. Name it, or set ignore = [{name!r}]."
+                )
+    index = pd.concat(
+        [pd.Series(0, table.frame.index) for table in tables], keys=[t.name for t in tables]
+    ).index
+    return {
+        name: pd.concat(
+            [columns[_find("test", name, columns)] for columns in named], ignore_index=True
+        ).set_axis(index)
+        for name in named[0]
+    }
+
+
+def _named_columns(table: Table) -> dict[str, pd.Series]:
+    """Leaves out the nameless columns that spreadsheets and pandas add: empty ones and row numbers."""
+    if table.frame.empty:
+        raise InputError(f"There are no rows in {table.name}.")
+    columns = {}
+    for place, (title, values) in enumerate(table.frame.items()):
+        name = str(title).strip()
+        if re.fullmatch(r"(Unnamed: \d+)?", name):
+            filled = values.replace("", None).dropna()
+            if filled.empty or (place == 0 and filled.is_unique and filled.astype(str).str.isdigit().all()):
+                continue
+            name = f"column {place + 1} (no name)"
+        if name in columns:
+            raise InputError(f"The column {name!r} appears twice in {table.name}. Rename or remove one.")
+        columns[name] = values
+    return columns
+
+
+def _targets(cells: Cells, regression: bool, categorical: bool) -> np.ndarray:
+    values = cells.values
+    if regression:
+        cells.refuse(np.full(len(values), values.dtype.kind not in "iufb"), "but regression needs numbers.")
+        return _floats(cells)
+    if values.dtype.kind == "f" and not categorical:
+        cells.refuse(
+            values != values.round(),
+            "which is not a whole number. Set regression = true to predict numbers, or list the column under "
+            "`categorical`.",
+        )
+    return _names(cells)
+
+
+def _names(cells: Cells) -> np.ndarray:
+    """Classes, tasks or domains as integers, truth values or text."""
+    values = cells.values
+    if values.dtype.kind == "f":
+        cells.refuse(values.abs() > 2**53, "which is too large to be exact. Give it as `categorical` text.")
+        if (values == values.round()).all():
+            return values.to_numpy(np.int64)
+    if values.dtype.kind in "iub":
+        return values.to_numpy(getattr(values.dtype, "numpy_dtype", values.dtype))
+    text = values.astype(str)
+    cells.refuse(text.str.len() > 200, "which is too long for a name: the limit is 200 characters.")
+    return text.to_numpy(str)
+
+
+def _floats(cells: Cells) -> np.ndarray:
+    numbers = cells.values.to_numpy(np.float64, na_value=np.nan)
+    cells.refuse(np.abs(numbers) > np.finfo(np.float32).max, "which is infinite or too large for float32.")
+    return numbers
+
+
+def _features(
+    columns: dict[str, Cells], categorical: set[str], standardize: bool, order: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The feature matrix, and which of its columns are numbers to standardise."""
+    if not columns:
+        raise InputError("The table has no column left for features. Remove some from `ignore`, or add some.")
+    coded = {
+        name: _categories(cells, declared=name in categorical)
+        for name, cells in columns.items()
+        if name in categorical or cells.values.dtype.kind not in "iufb"
+    }
+    gaps = {name: cells.values.isna().to_numpy() for name, cells in columns.items()}
+    widths = [int(coded[name].max()) + 1 if name in coded else 1 + gaps[name].any() for name in columns]
+    rows = len(next(iter(gaps.values())))
+    check_size(f"{sum(widths):,} features", 4 * rows * sum(widths), "List some columns under `ignore`.")
+
+    x = np.zeros((sum(widths), rows), np.float32)
+    numeric = np.zeros(len(x), bool)
+    for (name, cells), place in zip(columns.items(), np.cumsum([0, *widths]), strict=False):
+        if name in coded:
+            x[place + coded[name][~gaps[name]], ~gaps[name]] = 1
+            continue
+        numbers = _floats(cells)
+        x[place] = _without_offset(numbers, order) if standardize else np.nan_to_num(numbers)
+        numeric[place] = standardize
+        if gaps[name].any():
+            x[place + 1] = gaps[name]
+    return np.ascontiguousarray(x.T), numeric
+
+
+def _categories(cells: Cells, *, declared: bool) -> np.ndarray:
+    """Each row's place among the sorted values, or -1 where it is missing."""
+    values = cells.values
+    codes, distinct = pd.factorize(values, sort=True)
+    if not declared and looks_like_dates(values):
+        problem = "holds dates. Set it as `time`, or list it under `ignore` or `categorical`"
+    elif len(distinct) > MOST_CATEGORIES:
+        problem = (
+            f"has {len(distinct):,} categories, and the limit is {MOST_CATEGORIES:,}. List it under `ignore`"
+        )
+    elif not declared and is_text(values) and len(distinct) > max(20, values.count() / 2):
+        problem = "looks like ids or free text. List it under `ignore` or `categorical`"
+    else:
+        return codes
+    raise InputError(f"The column {cells.name!r} {problem}.")
+
+
+def _without_offset(numbers: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Subtracts the stream's first value where float32 would blur the steps, as with timestamps.
+
+    Standardising removes any offset, so nothing about later rows reaches the learner.
+    """
+    known = numbers[order]
+    known = known[~np.isnan(known)]
+    steps = np.abs(np.diff(known))
+    if steps.any() and np.median(np.abs(known)) > 1e4 * np.median(steps[steps > 0]):
+        return numbers - known[0]
+    return numbers
