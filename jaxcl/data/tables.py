@@ -176,8 +176,7 @@ def _features(
         if name in coded:
             x[place + coded[name][~gaps[name]], ~gaps[name]] = 1
             continue
-        numbers = _floats(cells)
-        x[place] = _without_offset(numbers, order) if standardize else np.nan_to_num(numbers)
+        x[place] = _without_offset(cells, order) if standardize else np.nan_to_num(_floats(cells))
         numeric[place] = standardize
         if gaps[name].any():
             x[place + 1] = gaps[name]
@@ -201,13 +200,18 @@ def _categories(cells: Cells, *, declared: bool) -> np.ndarray:
     raise InputError(f"The column {cells.name!r} {problem}.")
 
 
-def _without_offset(numbers: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _without_offset(cells: Cells, order: np.ndarray) -> np.ndarray:
     """Subtracts the stream's first value where float32 would blur the steps, as with timestamps.
 
     Standardising removes any offset, so nothing about later rows reaches the learner.
     """
-    known = numbers[order]
-    known = known[~np.isnan(known)]
+    numbers = _floats(cells)
+    rows = order[~np.isnan(numbers[order])]
+    if len(rows) and cells.values.dtype.kind in "iu" and abs(numbers[rows[0]]) > 2**53:
+        # Even float64 blurs these, so they are subtracted as Python's integers.
+        shifted = cells.values.astype(object) - int(cells.values.iloc[rows[0]])
+        return shifted.to_numpy(np.float64, na_value=np.nan)
+    known = numbers[rows]
     steps = np.abs(np.diff(known))
     if steps.any() and np.median(np.abs(known)) > 1e4 * np.median(steps[steps > 0]):
         return numbers - known[0]

@@ -119,9 +119,11 @@ def test_without_standardising_gaps_are_zero(load):
     assert (data.x.tolist(), data.standardize) == (np.nan_to_num(FEATURES).tolist(), None)
 
 
-def test_timestamps_keep_their_steps(load):
-    data = load(with_column(*(str(1_700_000_000 + second) for second in (5, 6, 8, 4))))
-    assert data.x.T.tolist() == [[0, 1, 3, -1], [0, 1, 2, 3]]
+@pytest.mark.parametrize("start", [1_700_000_000, 2**62])
+def test_timestamps_and_ids_keep_their_steps(load, start):
+    data = load(with_column("", *(str(start + step) for step in (5, 6, 8, 4))))
+    np.testing.assert_array_equal(data.x[:, 0], [NAN, 0, 1, 3, -1])
+    assert data.x[:, 2].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_numbers_as_categories_tasks_and_targets(load):
