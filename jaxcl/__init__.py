@@ -1,1 +1,6 @@
 """A fast continual-learning engine on JAX."""
+
+import lazy_loader
+
+# The names in __init__.pyi load on first use, so that the command line starts quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,11 +1,21 @@
 """The one error that a mistake in the user's input raises."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class InputError(Exception):
     """A mistake in the user's settings or data. The message names the cause and the fix."""
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Puts the place in the config before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> InputError:

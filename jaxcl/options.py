@@ -51,6 +51,9 @@ class Options(pydantic.BaseModel):
         defer_build=True,
     )
 
+    # Inside a transformation the floats are tracers or placeholders, so their names are kept.
+    _traced_names: tuple[str, ...] = ()
+
     def __init__(self, /, **options: Any) -> None:
         for name in options.keys() - type(self).model_fields.keys():
             raise unknown("option", name, type(self).model_fields)
@@ -81,16 +84,15 @@ class Options(pydantic.BaseModel):
 
     def _flatten(self) -> tuple[list[Any], Any]:
         values = self.__dict__
-        # Inside a transformation the floats are tracers or placeholders, so their names are kept.
-        traced = self.__pydantic_extra__ or {name: None for name in values if _traced(values[name])}
+        traced = self._traced_names or tuple(name for name in values if _traced(values[name]))
         static = tuple((name, value) for name, value in values.items() if name not in traced)
-        return [values[name] for name in traced], (tuple(traced), static)
+        return [values[name] for name in traced], (traced, static)
 
     @classmethod
     def _unflatten(cls, structure: Any, children: Iterable[Any]) -> Self:
         traced, static = structure
         options = cls.model_construct(**dict(static), **dict(zip(traced, children, strict=True)))
-        object.__setattr__(options, "__pydantic_extra__", dict.fromkeys(traced))
+        options._traced_names = traced
         return options
 
 
@@ -137,6 +139,8 @@ def as_json(value: Any) -> Any:
 
 def holds_user_code(value: Any) -> bool:
     """Whether the settings hold a class or function whose behaviour its name does not settle."""
+    if isinstance(value, Sweep):
+        return holds_user_code(value.values)
     if isinstance(value, Options) and type(value).__module__.partition(".")[0] != "jaxcl":
         return True
     if isinstance(value, Options) or type(value) is tuple:
@@ -161,7 +165,7 @@ def _swept(value: Any) -> bool:
 def _traced(value: Any) -> bool:
     if type(value) is tuple:
         return bool(value) and all(_traced(part) for part in value)
-    return isinstance(value, float | Options)
+    return isinstance(value, float | Options | jax.Array)
 
 
 def _plain(value: Any) -> Any:
@@ -171,10 +175,10 @@ def _plain(value: Any) -> Any:
     return tuple(_plain(part) for part in value) if type(value) in (list, tuple, range) else value
 
 
-def _choices(annotation: Any) -> list[Any]:
+def literal_choices(annotation: Any) -> list[Any]:
     if typing.get_origin(annotation) is Literal:
         return list(typing.get_args(annotation))
-    return [choice for part in typing.get_args(annotation) for choice in _choices(part)]
+    return [choice for part in typing.get_args(annotation) for choice in literal_choices(part)]
 
 
 def _explain(owner: type[Options], error: pydantic.ValidationError) -> InputError:
@@ -183,9 +187,11 @@ def _explain(owner: type[Options], error: pydantic.ValidationError) -> InputErro
     if problems[0]["type"] == "missing":
         return InputError(f"The option {name!r} is required.")
     given = problems[0]["input"]
-    choices = _choices(owner.model_fields[name].annotation)
+    choices = literal_choices(owner.model_fields[name].annotation)
     if choices and isinstance(given, str):
         return unknown(name, given, choices)
-    wanted = " or ".join(dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in problems))
+    wanted = " or ".join(
+        dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in problems)
+    )
     shown = list(given) if type(given) is tuple else given
     return InputError(f"{name} cannot be {shown!r:.80}: expected {wanted.replace('tuple', 'list')}.")

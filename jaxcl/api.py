@@ -1,0 +1,65 @@
+"""The entry point for Python."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxcl.build import build_experiment
+from jaxcl.conduct import cards, conduct
+from jaxcl.config import read_config
+from jaxcl.experiment import Experiment
+from jaxcl.results.results import Results
+
+Config = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def run(
+    config: Config = None,
+    *,
+    data: Any = None,
+    scenarios: Mapping[str, Any] | None = None,
+    methods: Mapping[str, Any] | None = None,
+    model: Any = None,
+    train: Any = None,
+    evaluation: Any = None,
+    seeds: int | Iterable[int] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Results:
+    """Runs seeds × scenarios × methods × swept values, and stores the results in `out` if it is given.
+
+    `config` is a TOML file, a preset or the same tables as a dict. Each other argument replaces that
+    section, and is either such a table or the objects it stands for:
+
+        jaxcl.run(
+            data="digits",
+            scenarios={"split": jaxcl.Scenario(jaxcl.ClassIncremental(), tasks=5)},
+            methods={"er": jaxcl.Replay(capacity=jaxcl.Sweep([50, 200]))},
+            train=jaxcl.Train(learning_rate=0.1, batch_size=10),
+            seeds=8,
+        )
+    """
+    experiment = _experiment(
+        config,
+        data=data,
+        scenarios=scenarios,
+        methods=methods,
+        model=model,
+        train=train,
+        evaluation=evaluation,
+        seeds=seeds,
+    )
+    return conduct(experiment, None if out is None else Path(out).expanduser(), progress=progress)[0]
+
+
+def describe(config: Config = None, **sections: Any) -> list[dict[str, Any]]:
+    """The card of each scenario: its contexts, drifts, annotation and assumptions. Takes what `run` takes."""
+    return cards(_experiment(config, **sections))
+
+
+def _experiment(config: Config, **sections: Any) -> Experiment:
+    tables = config if isinstance(config, Mapping) else {} if config is None else read_config(config)
+    return build_experiment(
+        {**tables, **{name: value for name, value in sections.items() if value is not None}}
+    )

@@ -1,0 +1,61 @@
+"""What a learner is shown: rows of inputs with the annotation that the scenario allows."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcl.losses import Criterion, masked_mean, row_losses
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The sizes that a learner is built for."""
+
+    input_shape: tuple[int, ...]
+    outputs: int
+    """The number of labels, or 1 for regression."""
+    regression: bool
+    batch_size: int
+    tasks: int | None
+    """None where task labels are hidden."""
+    tasks_share_labels: bool
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Inputs:
+    """Rows to predict. What the scenario hides is None."""
+
+    x: Array
+    task: Array | None
+    """[rows]: the task label."""
+    outputs: Array | None
+    """[rows, outputs]: which labels the row's task has. It comes with the task label."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch(Inputs):
+    """Rows to learn from."""
+
+    y: Array
+    weight: Array
+    """[rows]: 1, or 0 for padding, which must count for nothing."""
+    replayed: Array
+    """[rows]: whether the row comes from memory."""
+    criterion: Criterion | None
+    """None unless the criterion drifts. It is never hidden."""
+
+    def losses(self, logits: Array) -> Array:
+        """[rows]: each row's loss under its own criterion."""
+        return row_losses(logits, self.y, self.criterion)
+
+    def mean(self, values: Array) -> Array:
+        """The mean of one value per row, leaving out padding."""
+        return masked_mean(values, self.weight)
+
+
+def concatenate(batches: list[Batch]) -> Batch:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *batches)

@@ -1,0 +1,35 @@
+"""How many chunks run at once, where, and how wide they are."""
+
+import math
+
+import jax
+import joblib
+
+from jaxcl.engine.groups import Group
+
+# A core is fastest while its lanes' state stays in its own cache. Tiny models gain from width instead.
+CPU_STATE_BYTES = 2**20
+CPU_MOST_LANES = 32
+# Two chunks per accelerator, so that one runs while the host prepares or compiles the other.
+CHUNKS_PER_ACCELERATOR = 2
+ACCELERATOR_MOST_LANES = 1024
+
+
+def workers() -> list[jax.Device]:
+    """The device of each dispatching thread. On a CPU, a thread for each core keeps every core busy."""
+    chosen = jax.default_device.value
+    devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+    if devices[0].platform == "cpu":
+        return [devices[core % len(devices)] for core in range(max(joblib.cpu_count(), len(devices)))]
+    return devices * CHUNKS_PER_ACCELERATOR
+
+
+def chunk_width(group: Group, threads: list[jax.Device]) -> int:
+    """The widest chunks that suit the device, evened out so that the threads finish together."""
+    if threads[0].platform == "cpu":
+        most = min(CPU_STATE_BYTES // group.state_bytes, CPU_MOST_LANES)
+    else:
+        memory = (threads[0].memory_stats() or {}).get("bytes_limit", 2**33)
+        most = min(memory // (2 * CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES)
+    rounds = math.ceil(len(group.runs) / (max(most, 1) * len(threads)))
+    return math.ceil(len(group.runs) / (rounds * len(threads)))

@@ -1,0 +1,185 @@
+"""Which runs share a program, and how they are cut into chunks for a device."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl.engine import testing, training
+from jaxcl.engine.evaluation import Evaluation
+from jaxcl.engine.lane import Lane, Program
+from jaxcl.errors import InputError
+from jaxcl.learners.learner import Learner
+from jaxcl.learners.train import Train
+from jaxcl.models import Model
+from jaxcl.options import holds_user_code
+from jaxcl.streams.contexts import Changes
+from jaxcl.streams.plan import Plan
+from jaxcl.streams.reader import Source
+from jaxcl.streams.stream import Stream
+
+# Below this many input values in all, a shared program's needless transforms cost less than a compilation.
+SHARE_PROGRAM_BELOW = 10**9
+SEGMENT_ROWS = 8192
+SEGMENT_LOGITS = 2**19
+BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """Runs that differ only in their seed."""
+
+    learner: Learner
+    train: Train
+    model: Model
+    evaluation: Evaluation
+    plan: Callable[[int], Plan]
+    seeds: tuple[int, ...]
+
+    @property
+    def sample(self) -> Plan:
+        """Shapes do not depend on the seed, so any one stands for all."""
+        return self.plan(self.seeds[0])
+
+
+Run = tuple[Setup, int]
+
+
+class Group:
+    """Setups whose runs are lanes of one program."""
+
+    def __init__(self, setups: Sequence[Setup], owner: object) -> None:
+        self.runs: list[Run] = [(setup, seed) for setup in setups for seed in setup.seeds]
+        self.source: Source = setups[0].sample.draft.material.source
+        streams = [setup.sample.stream for setup in setups]
+        self._changes = Changes()
+        for stream in streams:
+            self._changes = self._changes.filled_like(stream.contexts.changes)
+        self._form = max(
+            (stream.form for stream in streams), key=lambda form: form.problem.tasks_share_labels
+        )
+        self.program = _program(setups[0], owner)
+        self.state_bytes = self._rehearse()
+
+    @property
+    def working_bytes(self) -> int:
+        """A generous guess at what one lane takes: copies of its state, its tables, and rows in flight."""
+        problem, sample = self._form.problem, self.runs[0][0].sample
+        tables = sum(np.asarray(table).nbytes for table in jax.tree.leaves(self._widened(sample.stream)))
+        rows = max(4 * problem.batch_size, BLOCK_ROWS) * (math.prod(problem.input_shape) + problem.outputs)
+        segment = self.program.segment_steps * problem.batch_size * (problem.outputs + 16)
+        return 6 * self.state_bytes + 2 * tables + 32 * rows + 8 * segment
+
+    def lanes(self, runs: Sequence[Run], plans: Sequence[Plan]) -> Lane:
+        """The runs' settings and streams, stacked on the host."""
+        lanes = [
+            Lane(setup.learner, _compiled_part(setup.train), self._widened(plan.stream))
+            for (setup, _), plan in zip(runs, plans, strict=True)
+        ]
+        schedules = jax.tree.map(_stack_padded, *(lane.stream.schedule for lane in lanes))
+        rest = (lane._replace(stream=dataclasses.replace(lane.stream, schedule=None)) for lane in lanes)  # type: ignore[arg-type]
+        stacked = jax.tree.map(_stack, *rest)
+        return stacked._replace(stream=dataclasses.replace(stacked.stream, schedule=schedules))
+
+    def _widened(self, stream: Stream) -> Stream:
+        contexts = stream.contexts._replace(changes=stream.contexts.changes.filled_like(self._changes))
+        return dataclasses.replace(stream, form=self._form, contexts=contexts)
+
+    def _rehearse(self) -> int:
+        """Traces a lane's start and one prediction, so that a mistake shows before anything compiles."""
+        setup = self.runs[0][0]
+
+        def start_and_predict(lanes: Lane, source: Source) -> Any:
+            carry, step = training.start.__wrapped__(self.program, lanes, source), np.zeros(1, np.int32)  # type: ignore[attr-defined]
+            predictor, _ = testing.freeze.__wrapped__(self.program, lanes, source, carry, step)  # type: ignore[attr-defined]
+            return carry, training.over_lanes(lambda *parts: testing.predict_blank(source, *parts))(
+                lanes.stream, predictor
+            )
+
+        carry, logits = jax.eval_shape(
+            start_and_predict, self.lanes(self.runs[:1], [setup.sample]), self.source
+        )
+        if logits.shape[2:] != (self._form.problem.outputs,):
+            raise InputError(f"The predictor must give logits [rows, {self._form.problem.outputs}].")
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(carry))
+
+
+def make_groups(setups: Sequence[Setup]) -> list[Group]:
+    owner = object()
+    groups = []
+    for alike in _partition(setups, _signature):
+        values = sum(len(setup.seeds) * _input_values(setup.sample) for setup in alike)
+        parts = [alike] if values < SHARE_PROGRAM_BELOW else _partition(alike, _transforms)
+        groups += [Group(part, owner) for part in parts]
+    return groups
+
+
+def _partition(setups: Sequence[Setup], key: Callable[[Setup], Hashable]) -> list[list[Setup]]:
+    parts: dict[Hashable, list[Setup]] = {}
+    for setup in setups:
+        parts.setdefault(key(setup), []).append(setup)
+    return list(parts.values())
+
+
+def _signature(setup: Setup) -> Hashable:
+    stream, source = setup.sample.stream, setup.sample.draft.material.source
+    problem = dataclasses.replace(stream.form.problem, tasks_share_labels=False)
+    tables = (setup.learner, stream.contexts._replace(changes=Changes()))
+    return (
+        jax.tree.structure((setup.learner, _compiled_part(setup.train), stream.schedule)),
+        tuple(np.shape(table) for table in jax.tree.leaves(tables)),
+        dataclasses.replace(stream.form, problem=problem),
+        (setup.model, setup.evaluation, setup.sample.scenario.pattern.random, id(source.x), id(source.order)),
+    )
+
+
+def _transforms(setup: Setup) -> Hashable:
+    stream = setup.sample.stream
+    return jax.tree.structure(stream.contexts.changes), stream.form
+
+
+def _input_values(plan: Plan) -> int:
+    problem = plan.stream.form.problem
+    return plan.steps * problem.batch_size * math.prod(problem.input_shape)
+
+
+def _compiled_part(train: Train) -> Train:
+    """The length of training is in the schedule, so it makes no new program."""
+    return train.model_copy(update={"epochs": None, "steps": None})
+
+
+def _program(setup: Setup, owner: object) -> Program:
+    plan = setup.sample
+    problem, visits = plan.stream.form.problem, plan.stream.schedule.visits
+    between_tests = plan.steps / max(len(setup.evaluation.checkpoints(plan).steps) - 1, 1)
+    most_steps = min(SEGMENT_ROWS, SEGMENT_LOGITS // problem.outputs) // problem.batch_size
+    return Program(
+        setup.model,
+        segment_steps=min(_power_of_two(between_tests), max(most_steps, 16)),
+        test_block=min(_power_of_two(plan.cut.test.sizes.mean()), BLOCK_ROWS),
+        fold_rows=min(_power_of_two(visits.span.mean()), BLOCK_ROWS),
+        owner=owner if holds_user_code((setup.learner, setup.model, setup.train)) else None,
+    )
+
+
+def _power_of_two(at_least: float) -> int:
+    """Sizes are rounded up, so that other seeds reuse the program."""
+    return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()
+
+
+def _stack(*leaves: Any) -> np.ndarray:
+    stacked = np.stack(leaves)
+    return stacked.astype(np.float32) if stacked.dtype == np.float64 else stacked
+
+
+def _stack_padded(*leaves: np.ndarray) -> np.ndarray:
+    if not leaves[0].ndim:
+        return np.stack(leaves)
+    stacked = np.empty((len(leaves), _power_of_two(max(map(len, leaves)))), leaves[0].dtype)
+    for row, leaf in zip(stacked, leaves, strict=True):
+        row[: len(leaf)], row[len(leaf) :] = leaf, leaf[-1]
+    return stacked

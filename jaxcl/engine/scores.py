@@ -1,0 +1,38 @@
+"""How predictions are scored, online and at test alike."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcl import losses
+from jaxcl.streams.reader import Reader
+from jaxcl.streams.stream import Handles
+
+
+def score_rows(
+    reader: Reader, handles: Handles, logits: Array, seen: Array, latest: Handles | None = None
+) -> dict[str, Array]:
+    """Each row's scores. A test passes `latest`, the same rows under the current context, and gets more."""
+    form, y = reader.stream.form, reader.labels(handles)
+    criterion = reader.criterion(handles, y)
+    if form.problem.regression:
+        scores = {
+            "loss": losses.row_losses(logits, y, criterion),
+            "squared_error": losses.squared(logits, y),
+            "absolute_error": losses.absolute(logits, y),
+        }
+        if latest is not None:
+            scores["latest_truth_squared_error"] = losses.squared(logits, reader.labels(latest))
+        return scores
+
+    within_task = losses.restrict(logits, reader.stream.contexts.outputs[handles.context])
+    if form.test_outputs == "task":
+        logits = within_task
+    # "seen" narrows the choice but not the loss, which would be infinite for a label that is new.
+    choice = jnp.argmax(
+        losses.restrict(logits, seen | ~seen.any() if form.test_outputs == "seen" else None), -1
+    )
+    scores = {"loss": losses.row_losses(logits, y, criterion), "accuracy": choice == y}
+    if latest is not None:
+        scores["task_il_accuracy"] = jnp.argmax(within_task, -1) == y
+        scores["latest_truth_accuracy"] = choice == reader.labels(latest)
+    return scores

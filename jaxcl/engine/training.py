@@ -1,0 +1,183 @@
+"""The training programs: start the lanes, then carry them through one segment of their streams at a time."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcl.batch import Batch
+from jaxcl.engine.lane import NEVER, Carry, Lane, Program, make_world
+from jaxcl.engine.scores import score_rows
+from jaxcl.learners.learner import Arrival, Carried
+from jaxcl.randomness import derive
+from jaxcl.streams.reader import Reader, Source
+from jaxcl.streams.scaler import Scaler
+from jaxcl.streams.stream import Draw
+
+
+class Ahead(NamedTuple):
+    """What each step of a segment will bring, drawn in bulk."""
+
+    step: Array
+    key: Array
+    draw: Draw
+    due: Array
+    """Whether the step is one of this lane's."""
+    boundary: Array
+    """Whether a boundary follows it."""
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def start(program: Program, lanes: Lane, source: Source) -> Carry:
+    def one(lane: Lane) -> Carry:
+        problem = lane.stream.form.problem
+        scaler = None if source.standardize is None else Scaler.empty(problem.input_shape)
+        carry = Carry(None, scaler, jnp.full(problem.outputs, NEVER, jnp.int32), jnp.int32(0))
+        state = lane.learner.init(make_world(program, lane, source, carry, jnp.int32(0), lane.stream.key))
+        # Copies of a fixed dtype: the carry is donated, and must keep its type from segment to segment.
+        return carry._replace(state=jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), state))
+
+    return over_lanes(one)(lanes)
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
+def train_segment(
+    program: Program, lanes: Lane, source: Source, carry: Carry, first: Array, stop: Array
+) -> tuple[Carry, dict[str, Array]]:
+    """Runs each lane's steps from `first` to `stop`, and gives their online scores [lane, step].
+
+    Lanes are aligned at their last step, so those that end a task there do so together. The segment
+    is cut into stretches in which no lane starts, pauses or meets a boundary. Within a stretch every
+    lane steps, with no mask; after it, the lanes that should have waited get their old state back.
+    """
+    form, length = lanes.stream.form, program.segment_steps
+    ahead, carry = over_lanes(functools.partial(_look_ahead, length, source))(lanes, carry, first, stop)
+    moving = ahead.due & ahead.draw.real.any(-1)
+    wants_boundaries = "boundaries" in lanes.learner.requirements(lanes.train)
+    breaks = (moving != jnp.roll(moving, -1, axis=1)) | (ahead.boundary & wants_boundaries)
+    breaks = breaks.any(0).at[-1].set(True)
+
+    def at(place: Array) -> Ahead:
+        return jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, place, 1, keepdims=False), ahead)
+
+    def step(loop: tuple[Array, Array, Carry, Array]) -> tuple[Array, Array, Carry, Array]:
+        _, place, carry, logits = loop
+        carry, predicted = over_lanes(functools.partial(_step, program, source))(lanes, carry, at(place))
+        logits = lax.dynamic_update_index_in_dim(logits, predicted.astype(logits.dtype), place, 1)
+        return ~breaks[place], place + 1, carry, logits
+
+    def end_tasks(carry: Carry, now: Ahead) -> Carry:
+        ended = over_lanes(functools.partial(_end_task, program, source))(lanes, carry, now)
+        return _choose(now.boundary, ended, carry)
+
+    def stretch(loop: tuple[Array, Carry, Array]) -> tuple[Array, Carry, Array]:
+        begin, before, logits = loop
+        _, end, carry, logits = lax.while_loop(
+            lambda loop: loop[0], step, (jnp.bool(True), begin, before, logits)
+        )
+        carry = _choose(moving[:, begin], carry, before)
+        if wants_boundaries:
+            now = at(end - 1)
+            carry = lax.cond(now.boundary.any(), end_tasks, lambda carry, _: carry, carry, now)
+        return end, carry, logits
+
+    logits = jnp.zeros((*ahead.draw.real.shape, form.problem.outputs), jnp.float32)
+    begin = length - (stop - first).max()
+    _, carry, logits = lax.while_loop(lambda loop: loop[0] < length, stretch, (begin, carry, logits))
+    return carry, over_lanes(functools.partial(_online_scores, source))(lanes, carry, ahead, logits)
+
+
+def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap`, except that a single lane runs unbatched, which is faster."""
+
+    def mapped(lanes: Any, *arguments: Any) -> Any:
+        if len(jax.tree.leaves(lanes)[0]) > 1:
+            return jax.vmap(function)(lanes, *arguments)
+        result = function(*jax.tree.map(lambda leaf: leaf[0], (lanes, *arguments)))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
+
+    return mapped
+
+
+def _look_ahead(
+    length: int, source: Source, lane: Lane, carry: Carry, first: Array, stop: Array
+) -> tuple[Ahead, Carry]:
+    stream, visits = lane.stream, lane.stream.schedule.visits
+    batch_size = stream.form.problem.batch_size
+    step = stop - length + jnp.arange(length, dtype=jnp.int32)
+    due = step >= first
+    visit = stream.visit_at(step)
+    slots = step[:, None] * batch_size + jnp.arange(batch_size, dtype=jnp.int32)
+    draw = stream.draw(slots, due[:, None], source.order)
+    if not stream.form.problem.regression:
+        labels = Reader(source, stream, None).labels(jax.tree.map(jnp.ravel, draw.handles))
+        shown = jnp.where(draw.real, step[:, None], NEVER).ravel()
+        carry = carry._replace(first_seen=carry.first_seen.at[labels].min(shown))
+    key = derive(stream.key, "step", visit, step - visits.start[visit])
+    return Ahead(step, key, draw, due, due & visits.signal[visit] & (step + 1 == visits.stop[visit])), carry
+
+
+def _step(program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead) -> tuple[Carry, Array]:
+    handles, real, _, fresh = now.draw
+    if carry.scaler is not None:
+        carry = carry._replace(
+            scaler=carry.scaler.updated(Reader(source, lane.stream, None).raw(handles.example), fresh)
+        )
+    reader = Reader(source, lane.stream, carry.scaler)
+    world = make_world(program, lane, source, carry, now.step, now.key)
+    arrival = Arrival(reader.batch(handles, real), reader.test_inputs(handles, real), handles, fresh)
+    state, predicted = lane.learner.step(carry.state, arrival, world)
+    if predicted is None:
+        predicted = lane.learner.predictor(carry.state, world)(arrival.as_at_test)
+    return carry._replace(state=state), predicted
+
+
+def _end_task(program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead) -> Carry:
+    stream, done = lane.stream, now.step + 1
+    first = carry.last_boundary * stream.form.problem.batch_size
+    stop = jnp.where(now.boundary, stream.schedule.visits.novel_stop[stream.visit_at(now.step)], first)
+    past = PresentedRows(Reader(source, stream, carry.scaler), first, stop, program.fold_rows)
+    world = make_world(program, lane, source, carry, done, derive(now.key, "boundary"))
+    return carry._replace(state=lane.learner.end_task(carry.state, past, world), last_boundary=done)
+
+
+@dataclass(frozen=True)
+class PresentedRows:
+    """A stretch of the stream, drawn again: exactly what was presented, with nothing stored for it."""
+
+    reader: Reader
+    first: Array
+    stop: Array
+    most_rows: int
+
+    def fold(self, visit: Callable[[Carried, Batch], Carried], start: Carried, rows: int = 256) -> Carried:
+        rows = min(rows, self.most_rows)
+
+        def block(number: Array, carried: Carried) -> Carried:
+            slots = self.first + number * rows + jnp.arange(rows, dtype=jnp.int32)
+            draw = self.reader.stream.draw(slots, slots < self.stop, self.reader.source.order)
+            return visit(carried, self.reader.batch(draw.handles, draw.novel))
+
+        return lax.fori_loop(0, -((self.first - self.stop) // rows), block, start)
+
+
+def _online_scores(source: Source, lane: Lane, carry: Carry, ahead: Ahead, logits: Array) -> dict[str, Array]:
+    reader = Reader(source, lane.stream, None)
+
+    def one_step(now: Ahead, logits: Array) -> dict[str, Array]:
+        scores = score_rows(reader, now.draw.handles, logits, carry.first_seen < now.step)
+        counted = now.draw.novel
+        return {
+            name: jnp.where(counted, values, 0).sum() for name, values in (scores | {"rows": counted}).items()
+        }
+
+    return jax.vmap(one_step)(ahead, logits)
+
+
+def _choose(flags: Array, chosen: Carry, other: Carry) -> Carry:
+    """Lane by lane."""
+    return jax.tree.map(lambda a, b: jnp.where(flags.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)

@@ -1,0 +1,185 @@
+"""An experiment: seeds × scenarios × methods × swept values."""
+
+import collections
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from jaxcl.data import Data
+from jaxcl.engine.evaluation import Evaluation
+from jaxcl.engine.groups import Setup
+from jaxcl.errors import InputError, located
+from jaxcl.learners.learner import Need
+from jaxcl.learners.method import Method
+from jaxcl.learners.train import Train
+from jaxcl.models import Model
+from jaxcl.options import Sweep, count_variants, variants
+from jaxcl.results.assemble import STANDARD_COLUMNS
+from jaxcl.streams.drifts.generators import Generator
+from jaxcl.streams.material import Catalog
+from jaxcl.streams.planner import PlanCache, Planner
+from jaxcl.streams.scenario import Scenario
+from jaxcl.streams.schedule import Pace
+from jaxcl.streams.stream import Form
+
+MAX_RUNS = 1_000_000
+MAX_RESULT_ROWS = 200_000_000
+
+Chosen = dict[tuple[str, ...], Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One scenario, one method and one choice of the swept values, under every seed."""
+
+    scenario: str
+    method: str
+    chosen: Chosen
+    setup: Setup
+
+
+@dataclass(frozen=True)
+class Experiment:
+    seeds: tuple[int, ...]
+    data: Data | None
+    scenarios: dict[str, Scenario]
+    methods: dict[str, Method]
+    model: Model | Sweep
+    train: Train
+    evaluation: Evaluation
+
+    @functools.cached_property
+    def catalogs(self) -> list[tuple[Catalog | None, Chosen]]:
+        with located("data"):
+            return [
+                (data and Catalog(data.load()), chosen) for data, chosen in variants(self.data, ("data",))
+            ]
+
+    @functools.cached_property
+    def cells(self) -> list[Cell]:
+        """Every cell, checked in full."""
+        if not self.methods:
+            raise InputError("There is no method. Add one, as in [methods.NAME], with a kind.")
+        self._check_size()
+        cells = []
+        for scenario_name, planner, scenario_chosen in self.planners:
+            for method_name, method in self.methods.items():
+                with located(f"scenarios.{scenario_name} with methods.{method_name}"):
+                    for parts, chosen in variants(self._method_settings(method)):
+                        chosen = {
+                            (_SETTINGS[int(path[0])], *path[1:]): value for path, value in chosen.items()
+                        }
+                        cells.append(
+                            Cell(
+                                scenario_name,
+                                method_name,
+                                scenario_chosen | chosen,
+                                self._setup(planner, *parts),
+                            )
+                        )
+        rows = len(self.seeds) * sum(_result_rows(cell.setup) for cell in cells)
+        if rows > MAX_RESULT_ROWS:
+            raise InputError(
+                f"The results would have {rows:,} rows, past the limit of {MAX_RESULT_ROWS:,}. "
+                "Thin the matrix with evaluation.rows, or raise evaluation.every."
+            )
+        return cells
+
+    @functools.cached_property
+    def planners(self) -> list[tuple[str, Planner, Chosen]]:
+        """Each variant of each scenario on each dataset."""
+        planners, cache = [], PlanCache()
+        for name, swept in self.scenarios.items():
+            with located(f"scenarios.{name}"):
+                resolved = list(variants(swept, ("scenario",)))
+            for scenario, chosen in resolved:
+                generated = any(isinstance(drift, Generator) for drift in scenario.drifts)
+                for catalog, data_chosen in [(None, {})] if generated else self.catalogs:
+                    with located(f"scenarios.{name}"):
+                        planners.append((name, Planner(scenario, catalog, cache), data_chosen | chosen))
+        return planners
+
+    @property
+    def first_pace(self) -> Pace:
+        """That of the first method, for describing the scenarios."""
+        train = next(map(self.train_of, self.methods.values()), self.train)
+        return _pace(next(variants(train))[0])
+
+    def train_of(self, method: Method) -> Train:
+        return self.train.overridden_by(method.train)
+
+    def _method_settings(self, method: Method) -> tuple[Any, ...]:
+        return method.replace(train=None), self.train_of(method), self.model, self.evaluation
+
+    def _check_size(self) -> None:
+        methods = 0
+        for name, method in self.methods.items():
+            with located(f"methods.{name}"):
+                methods += count_variants(self._method_settings(method))
+        scenarios = sum(map(count_variants, self.scenarios.values()))
+        runs = math.prod([len(self.seeds), count_variants(self.data), scenarios, methods])
+        if runs > MAX_RUNS:
+            raise InputError(
+                f"The experiment has {runs:,} runs, past the limit of {MAX_RUNS:,}. Split it up."
+            )
+
+    def _setup(
+        self, planner: Planner, method: Method, train: Train, model: Model, evaluation: Evaluation
+    ) -> Setup:
+        pace = _pace(train)
+        plan = functools.partial(planner.plan, pace, method.joint)
+        setup = Setup(method.learner(), train, model, evaluation, plan, self.seeds)
+        form = setup.sample.stream.form
+        for need, part in setup.learner.requirements(train).items():
+            if fix := _unmet(need, form):
+                raise InputError(f"{part} needs {fix}")
+        if form.problem.regression and train.outputs != "all":
+            raise InputError("train.outputs chooses among labels, which regression has none of. Remove it.")
+        if (method.joint or evaluation.every) and not len(evaluation.checkpoints(setup.sample).steps):
+            asker = "joint" if method.joint else "evaluation.every"
+            raise InputError(
+                f"{asker} needs test sets. Set test_block on a recorded stream, and rows above 0."
+            )
+        planner.check(pace, self.seeds)
+        return setup
+
+
+_SETTINGS = ("method", "train", "model", "evaluation")
+
+
+def swept_columns(cells: list[Cell]) -> dict[tuple[str, ...], str]:
+    """A column for each swept option: its own name, or its whole path where that name is taken."""
+    short = {path: _short_name(path) for cell in cells for path in cell.chosen}
+    taken = {"scenario", "method", "seed", *STANDARD_COLUMNS}
+    for cell in cells:
+        counts = collections.Counter(short[path] for path in cell.chosen)
+        taken |= {name for name, count in counts.items() if count > 1}
+    return {path: ".".join(path) if name in taken else name for path, name in short.items()}
+
+
+def _pace(train: Train) -> Pace:
+    return Pace(train.batch_size, train.epochs, train.steps)
+
+
+def _short_name(path: tuple[str, ...]) -> str:
+    name = next(part for part in reversed(path) if not part.isdigit())
+    return f"{path[0]}_kind" if name in ("parts", "drifts", "model") else name
+
+
+def _unmet(need: Need, form: Form) -> str | None:
+    if need == "boundaries" and form.joint:
+        return "task boundaries, and joint training has none. Remove one of the two."
+    if need == "boundaries" and not form.has_boundaries:
+        return 'task boundaries. Set annotation = "boundaries" or "train" on the scenario.'
+    if need == "task_in_training" and form.problem.tasks is None:
+        return 'task labels in training. Set annotation = "train" on the scenario.'
+    if need == "task_at_test" and form.annotation != "train_and_test":
+        return 'task labels at test. Set annotation = "train_and_test" on the scenario.'
+    return None
+
+
+def _result_rows(setup: Setup) -> int:
+    plan = setup.sample
+    tests = len(setup.evaluation.checkpoints(plan).steps)
+    return (tests + 1) * len(plan.selection) + tests + min(setup.evaluation.curve_points, plan.steps)

@@ -1,0 +1,97 @@
+"""The protocol between the engine and anything that learns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, get_args
+
+from jax import Array
+
+from jaxcl.batch import Batch, Inputs, Problem
+from jaxcl.errors import unknown
+from jaxcl.learners.train import Train
+from jaxcl.models import Model
+from jaxcl.options import Options
+
+State = Any
+Carried = TypeVar("Carried")
+Need = Literal["memory", "boundaries", "task_in_training", "task_at_test"]
+NEEDS = get_args(Need)
+Predictor = Callable[[Inputs], Array]
+
+
+@dataclass(frozen=True)
+class World:
+    """What the engine tells a learner at any moment."""
+
+    problem: Problem
+    model: Model
+    train: Train
+    step: Array
+    """The number of updates so far."""
+    boundaries: Array | None
+    """The number of boundaries so far; None where they are hidden."""
+    seen: Array
+    """[outputs]: the labels that earlier steps presented."""
+    key: Array
+    """This moment's key for `jaxcl.randomness`."""
+    handle: Any
+    """One blank handle, to size a memory by."""
+    fetch: Callable[[Any, Array], Batch]
+    """The rows behind some handles, as they were when presented; the second argument marks real ones."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """One step's rows from the stream."""
+
+    batch: Batch
+    as_at_test: Inputs
+    """The same rows with only what is known at test."""
+    handles: Any
+    """A small opaque pytree per row. Store these instead of the rows, and `World.fetch` them."""
+    fresh: Array
+    """[rows]: whether this is the example's first presentation."""
+
+
+class Past(Protocol):
+    """The examples presented since the previous boundary, each once."""
+
+    def fold(self, visit: Callable[[Carried, Batch], Carried], start: Carried, rows: int = 256) -> Carried:
+        """Calls `visit(carried, batch)` on batches of at most `rows` rows, padding included."""
+
+
+class Learner(Options):
+    """Something that learns from a stream, written for one run. Its methods must be pure."""
+
+    needs: ClassVar[frozenset[Need] | set[Need]] = frozenset()
+    """What the scenario must give. Overriding `end_task` implies "boundaries"."""
+
+    def requirements(self, train: Train) -> dict[Need, str]:
+        """Every need, with the name of what has it."""
+        return declared_needs(self, Learner)
+
+    def init(self, world: World) -> State:
+        raise NotImplementedError
+
+    def step(self, state: State, arrival: Arrival, world: World) -> tuple[State, Array | None]:
+        """The new state, and either None or what the old state's predictor gives for `arrival.as_at_test`."""
+        raise NotImplementedError
+
+    def end_task(self, state: State, past: Past, world: World) -> State:
+        return state
+
+    def predictor(self, state: State, world: World) -> Predictor:
+        """A function from inputs to logits, as a pytree such as `jax.tree_util.Partial`."""
+        raise NotImplementedError
+
+
+def overrides(instance: object, base: type, method: str) -> bool:
+    return getattr(type(instance), method) is not getattr(base, method)
+
+
+def declared_needs(part: Any, base: type) -> dict[Need, str]:
+    name = type(part).__name__
+    for need in set(part.needs) - set(NEEDS):
+        raise unknown(f"need of {name}", need, NEEDS)
+    implied = ["boundaries"] if overrides(part, base, "end_task") else []
+    return dict.fromkeys(list(part.needs) + implied, name)

@@ -1,0 +1,74 @@
+"""The criteria: losses per row, and the masks and means that go with them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+# Finite, because -inf turns into NaN when it meets a zero.
+MASKED_LOGIT = -1e30
+
+
+class Criterion(NamedTuple):
+    """A loss for each row: `scale` times a mix of the losses below."""
+
+    scale: Any
+    mix: Any
+
+
+def cross_entropy(logits: Array, y: Array) -> Array:
+    return -jnp.where(_is_label(logits, y), jax.nn.log_softmax(logits), 0).sum(-1)
+
+
+def brier(logits: Array, y: Array) -> Array:
+    return jnp.square(jax.nn.softmax(logits) - _is_label(logits, y)).sum(-1)
+
+
+def hinge(logits: Array, y: Array) -> Array:
+    is_label = _is_label(logits, y)
+    margin = jnp.where(is_label, logits, 0).sum(-1) - restrict(logits, ~is_label).max(-1)
+    return jax.nn.relu(1 - margin)
+
+
+def squared(outputs: Array, y: Array) -> Array:
+    return jnp.square(outputs[..., 0] - y)
+
+
+def absolute(outputs: Array, y: Array) -> Array:
+    return jnp.abs(outputs[..., 0] - y)
+
+
+def huber(outputs: Array, y: Array) -> Array:
+    return optax.huber_loss(outputs[..., 0], y)
+
+
+# The first of each is the default.
+CLASSIFICATION_LOSSES = {"cross_entropy": cross_entropy, "brier": brier, "hinge": hinge}
+REGRESSION_LOSSES = {"squared": squared, "absolute": absolute, "huber": huber}
+
+
+def row_losses(logits: Array, y: Array, criterion: Criterion | None) -> Array:
+    losses = list(
+        (REGRESSION_LOSSES if jnp.issubdtype(y.dtype, jnp.floating) else CLASSIFICATION_LOSSES).values()
+    )
+    if criterion is None:
+        return losses[0](logits, y)
+    each = jnp.stack([loss(logits, y) for loss in losses], axis=-1)
+    return criterion.scale * (criterion.mix * each).sum(-1)
+
+
+def restrict(logits: Array, active: Array | None) -> Array:
+    """Logits with the inactive outputs out of the running, whatever they held."""
+    return logits if active is None else jnp.where(active, logits, MASKED_LOGIT)
+
+
+def masked_mean(values: Array, weight: Array) -> Array:
+    """The weighted mean. A row of weight 0 counts for nothing, even when it is NaN."""
+    total = weight.sum()
+    return (jnp.where(weight != 0, values, 0) * weight).sum() / jnp.where(total > 0, total, 1)
+
+
+def _is_label(logits: Array, y: Array) -> Array:
+    return y[..., None] == jnp.arange(logits.shape[-1])

@@ -1,0 +1,130 @@
+"""From what the engine measured in one run to that run's rows in the result tables."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcl.engine.chunk import Trace
+from jaxcl.results import metrics
+from jaxcl.streams.plan import Plan
+
+Columns = dict[str, Any]
+
+
+class Record(NamedTuple):
+    run: dict[str, Any]
+    tests: Columns
+    curve: Columns
+    contexts: Columns
+
+
+def make_record(trace: Trace) -> Record:
+    plan = trace.plan
+    scores = _test_scores(trace)
+    online = {} if plan.stream.form.joint else {name: np.cumsum(sums) for name, sums in trace.online.items()}
+    run: dict[str, Any] = {"status": "diverged" if trace.diverged else "ok", "updates": plan.steps}
+    if trace.diverged:
+        scores, online = {name: np.full_like(values, np.nan) for name, values in scores.items()}, {}
+    elif scores:
+        run |= _final(plan, scores) | _through_time(trace, scores)
+    curve = _curve(trace, online)
+    run |= {name: values[-1] for name, values in curve.items() if name != "step"}
+    if plan.stream.form.origin == "recorded":
+        run |= metrics.naive_baselines(_played_labels(plan), plan.stream.form.problem.regression)
+    return Record(run, _tests(trace, scores), curve, _contexts(plan))
+
+
+def _test_scores(trace: Trace) -> dict[str, np.ndarray]:
+    """Each score as [test, context]."""
+    names = [
+        name for name in (trace.tests or [{}])[0] if trace.plan.truth_changes or "latest_truth" not in name
+    ]
+    return _as_reported({name: np.stack([test[name] for test in trace.tests]) for name in names})
+
+
+def _as_reported(means: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        name.replace("squared_error", "rmse").replace("absolute_error", "mae"): (
+            np.sqrt(values) if name.endswith("squared_error") else values
+        )
+        for name, values in means.items()
+    }
+
+
+def _final(plan: Plan, scores: dict[str, np.ndarray]) -> dict[str, float]:
+    contexts = np.unique(plan.stream.schedule.visits.context)
+    last = {name: values[-1, contexts] for name, values in scores.items()}
+    final = {name if "_" in name else f"final_{name}": values.mean() for name, values in last.items()}
+    final["current_loss"] = last["loss"].sum()
+    if "accuracy" in last:
+        final["pooled_accuracy"] = np.average(last["accuracy"], weights=plan.cut.test.sizes[contexts])
+    return final
+
+
+def _through_time(trace: Trace, scores: dict[str, np.ndarray]) -> dict[str, float]:
+    """For regression these are taken on minus the RMSE, so that their signs mean the same."""
+    visits, steps = trace.plan.stream.schedule.visits, trace.checkpoints.steps
+    if trace.plan.stream.form.joint:
+        return {}
+    unit, sign = ("accuracy", 1) if "accuracy" in scores else ("rmse", -1)
+    quality = sign * scores[unit]
+    found: dict[str, float] = {}
+    # A thinned matrix would miss peaks, and so understate forgetting.
+    if np.isin(visits.stop, steps).all():
+        before, after = np.searchsorted(steps, (visits.start, visits.stop))
+        found |= metrics.matrix_metrics(quality[after], quality[0], visits.context)
+        rows = np.diff(
+            np.cumsum(trace.online["rows"])[np.searchsorted(trace.curve_steps, visits.stop)], prepend=0
+        )
+        found["context_cumulative_loss"] = rows @ scores["loss"][before, visits.context]
+        found["context_online"] = quality[before, visits.context].mean()
+    if trace.every:
+        found |= metrics.anytime_metrics(quality, steps, trace.every, visits.context, visits.stop)
+    for level in found.keys() & {"average_incremental", "context_online", "anytime", "lowest_old"}:
+        name = f"{level}_{unit}".replace("lowest_old_rmse", "highest_old_rmse")
+        found[name] = sign * found.pop(level)
+    return found
+
+
+def _curve(trace: Trace, totals: dict[str, np.ndarray]) -> Columns:
+    if not totals:
+        return {}
+    rows = np.where(totals["rows"] > 0, totals["rows"], np.nan)
+    means = _as_reported({f"online_{name}": sums / rows for name, sums in totals.items() if name != "rows"})
+    counts = {"step": trace.curve_steps, "online_examples": totals["rows"].astype(np.int64)}
+    return counts | {"cumulative_loss": totals["loss"]} | means
+
+
+def _tests(trace: Trace, scores: dict[str, np.ndarray]) -> Columns:
+    if not scores:
+        return {}
+    (steps, rows), contexts = trace.checkpoints, scores["loss"].shape[1]
+    row = np.where(np.isin(steps, rows), np.searchsorted(rows, steps), np.nan)
+    places = {
+        "step": steps.repeat(contexts),
+        "row": row.repeat(contexts),
+        "context": np.tile(np.arange(contexts), len(steps)),
+    }
+    return places | {name: values.ravel() for name, values in scores.items()}
+
+
+def _contexts(plan: Plan) -> Columns:
+    classes = np.array(plan.draft.material.classes or (), dtype=object)
+    return {
+        "context": np.arange(len(plan.selection)),
+        "classes": [
+            json.dumps(classes[order].tolist(), ensure_ascii=False) for order in plan.classes_by_context()
+        ],
+        "train_examples": plan.cut.train.sizes,
+        "test_examples": plan.cut.test.sizes,
+    }
+
+
+def _played_labels(plan: Plan) -> np.ndarray:
+    y, pool = plan.draft.material.source.y, plan.cut.train
+    parts = []
+    for context in plan.stream.schedule.visits.context:
+        part = y[pool.group_start[context, 0] :][: pool.sizes[context]]
+        parts.append(part if plan.draft.names is None else plan.draft.labels[context, part])
+    return np.concatenate(parts)

@@ -1,0 +1,129 @@
+"""The results of an experiment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from jaxcl.errors import InputError, listed, unknown
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """Tidy tables. The `run` column of the others is a row number in `runs`."""
+
+    runs: pd.DataFrame
+    """One row for each run, with its metrics."""
+    tests: pd.DataFrame
+    """One row for each run, test and context. `row` is the matrix's row; step 0 is the untrained model."""
+    curves: pd.DataFrame
+    """The online metrics as they stood at each `step`."""
+    contexts: pd.DataFrame
+    """Each run's contexts, with their classes as a JSON list."""
+    info: dict[str, Any]
+    """The resolved config, the scenarios' cards, versions and data fingerprints."""
+
+    def __repr__(self) -> str:
+        scenarios, methods = (listed(self.runs[name].unique()) for name in ("scenario", "method"))
+        return f"<Results of {len(self.runs)} runs; scenarios: {scenarios}; methods: {methods}>"
+
+    def select(self, **where: Any) -> pd.DataFrame:
+        """The rows of `runs` with these values, such as `scenario="split", strength=10.0`."""
+        chosen = self.runs
+        for name, value in where.items():
+            if name not in chosen:
+                raise unknown("column", name, chosen.columns)
+            matching = chosen[chosen[name].isin([value, cell(value), str(cell(value))])]
+            if matching.empty:
+                raise unknown(name, value, chosen[name].dropna().unique())
+            chosen = matching
+        return chosen
+
+    def matrix(
+        self,
+        scenario: str | None = None,
+        method: str | None = None,
+        *,
+        score: str | None = None,
+        **where: Any,
+    ) -> np.ndarray:
+        """[run, after training on task i, tested on task j], in the order of `runs`.
+
+        `score` is a column of `tests`; by default accuracy, or rmse for regression. What was not
+        measured, such as a diverged run or the early rows of `joint`, is NaN.
+        """
+        tests, runs, score = self._tests_of(scenario, method, score, where)
+        tests = tests[tests["row"].notna()]
+        shapes = (tests.groupby("run")[["row", "context"]].max() + 1).drop_duplicates().astype(int)
+        if len(shapes) != 1:
+            raise InputError(
+                "These runs' matrices differ in shape. Choose one scenario and one of its swept values."
+                if len(shapes)
+                else "These runs have no matrix, because evaluation.rows is 0."
+            )
+        matrix = np.full((len(runs), *shapes.iloc[0]), np.nan)
+        matrix[runs.get_indexer(tests["run"]), tests["row"].to_numpy(int), tests["context"]] = tests[score]
+        return matrix
+
+    def untrained(
+        self,
+        scenario: str | None = None,
+        method: str | None = None,
+        *,
+        score: str | None = None,
+        **where: Any,
+    ) -> np.ndarray:
+        """[run, tested on task j]: the row above the matrix, before any training."""
+        tests, runs, score = self._tests_of(scenario, method, score, where)
+        return (
+            tests[tests["step"] == 0]
+            .pivot(index="run", columns="context", values=score)
+            .reindex(runs)
+            .to_numpy()
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """Over seeds: each metric's mean and `METRIC_ci95`, the half-width of its 95% interval (Student's t).
+
+        `runs` counts all runs and `diverged` those that are left out of the means.
+        """
+        keys = ["scenario", "method", *self.info["swept"]]
+        names = self.runs.columns.drop([*keys, "seed", "status"])
+        table = self.runs.astype(dict.fromkeys(names, float)).assign(
+            diverged=self.runs["status"] == "diverged"
+        )
+        table.loc[table["diverged"], names] = np.nan
+        groups = table.groupby(keys, sort=False, dropna=False)
+        means, errors, counts = groups[names].mean(), groups[names].sem(), groups[names].count()
+        widths = (errors * stdtrit(counts.to_numpy() - 1, 0.975)).add_suffix("_ci95")
+        totals = pd.DataFrame({"runs": groups.size(), "diverged": groups["diverged"].sum()})
+        order = [column for name in names for column in (name, f"{name}_ci95")]
+        return pd.concat([totals, pd.concat([means, widths], axis=1)[order]], axis=1).reset_index()
+
+    def _tests_of(
+        self, scenario: str | None, method: str | None, score: str | None, where: dict[str, Any]
+    ) -> tuple[pd.DataFrame, pd.Index, str]:
+        named = {
+            name: value for name, value in (("scenario", scenario), ("method", method)) if value is not None
+        }
+        runs = self.select(**named, **where).index
+        tests = self.tests[self.tests["run"].isin(runs)]
+        if tests.empty:
+            raise InputError(
+                "These runs were never tested. A recorded stream needs test_block, and rows must be above 0."
+            )
+        scores = tests.columns.drop(["run", "step", "row", "context"], errors="ignore")
+        regression = "accuracy" not in scores or ("rmse" in scores and tests["rmse"].notna().any())
+        score = score or ("rmse" if regression else "accuracy")
+        if score not in scores:
+            raise unknown("score", score, scores)
+        return tests, runs, score
+
+
+def cell(value: Any) -> Any:
+    """A swept value as it stands in a table: a list becomes text."""
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(str(cell(part)) for part in value)}]"
+    return value if value is None or isinstance(value, str | int | float | np.generic) else str(value)

@@ -1,0 +1,147 @@
+"""What contexts are cut from: a dataset sorted into groups, its rows in order, or a generator."""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jaxcl.data.dataset import Dataset, Label
+from jaxcl.errors import InputError
+from jaxcl.streams.contexts import Pool
+from jaxcl.streams.reader import Source
+from jaxcl.streams.stream import Origin
+
+ColumnName = Literal["domain", "task"]
+
+
+class Cut(NamedTuple):
+    """The examples of each context."""
+
+    train: Pool
+    test: Pool
+    class_counts: np.ndarray
+    """[context, class]: training examples."""
+    present: np.ndarray
+    """[context, class]: whether the class occurs, in training or at test."""
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    origin: Origin
+    source: Source
+    input_shape: tuple[int, ...]
+    classes: tuple[Label, ...] | None
+    """None for regression."""
+
+    @property
+    def groups(self) -> int:
+        return 1
+
+    def cut(self, weight: np.ndarray, selection: np.ndarray, rng: np.random.Generator) -> Cut:
+        """The pools for contexts that take each group in proportion to `weight` [context, group].
+
+        Contexts with the same `selection` number use the same examples. Others never share one.
+        """
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped(Material):
+    """A dataset sorted by class and, if a scenario asks, by its domain or task column."""
+
+    group_class: np.ndarray
+    group_value: np.ndarray
+    values: tuple[Label, ...]
+    sizes: np.ndarray
+    """[train or test, group]"""
+
+    @property
+    def groups(self) -> int:
+        return len(self.group_class)
+
+    def cut(self, weight: np.ndarray, selection: np.ndarray, rng: np.random.Generator) -> Cut:
+        train_size, test_size = self.sizes
+        train_start, test_start = (np.cumsum(self.sizes) - self.sizes.ravel()).reshape(2, -1)
+        share = weight[np.unique(selection, return_index=True)[1]]
+        edges = np.rint(np.cumsum(share, 0) / share.sum(0).max() * train_size).astype(np.int64)
+        taken = np.diff(edges, axis=0, prepend=0)
+        # Groups are stored shuffled, so turning them gives each seed its own subsets.
+        first = (edges - taken + rng.integers(np.maximum(train_size, 1))) % np.maximum(train_size, 1)
+        train = _pool(train_start, train_size, first[selection], taken[selection])
+        # The test set mirrors the context's own proportions.
+        tested = np.ceil(weight / weight.max(1, keepdims=True).clip(1e-30) * test_size - 1e-9)
+        counts = self.by_class(taken[selection])
+        return Cut(train, _pool(test_start, test_size, 0, tested), counts, counts + self.by_class(tested) > 0)
+
+    def by_class(self, amounts: np.ndarray) -> np.ndarray:
+        """Adds up [context, group] to [context, class]."""
+        totals = np.zeros((len(self.classes or [0]), len(amounts)))
+        np.add.at(totals, self.group_class, amounts.T)
+        return totals.T
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(Material):
+    """Material whose contexts get the same stretch of rows under every seed."""
+
+    stretches: Cut
+    input_range: tuple[float, float] | None = None
+
+    def cut(self, weight: np.ndarray, selection: np.ndarray, rng: np.random.Generator) -> Cut:
+        return self.stretches
+
+
+class Catalog:
+    """A dataset, with each arrangement of it made once."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.grouped = functools.cache(self._grouped)
+        self.windows = functools.cache(self._windows)
+
+    def recorded_rows(self) -> int:
+        return int((~self.dataset.is_test).sum()) if self.dataset.test_given else len(self.dataset.y)
+
+    def _grouped(self, by: ColumnName | None) -> Grouped:
+        data, column = self.dataset, by and getattr(self.dataset, by)
+        if by and column is None:
+            raise InputError(f"The data has no {by} column. Name one with the data's {by} option.")
+        classes = len(data.classes or [0])
+        cell = (column.codes.astype(np.int64) * classes if column else 0) + self._class_codes()
+        cells, group = np.unique(cell, return_inverse=True)
+        bucket = group + len(cells) * data.is_test
+        shuffle = np.random.default_rng(0).permutation(len(bucket))
+        order = shuffle[np.argsort(bucket[shuffle], kind="stable")].astype(np.int32)
+        sizes = np.bincount(bucket, minlength=2 * len(cells)).reshape(2, -1)
+        base = ("sampled", Source(data.x, data.y, order, data.standardize), data.x.shape[1:], data.classes)
+        return Grouped(*base, cells % classes, cells // classes, column.values if column else (), sizes)  # type: ignore[arg-type]
+
+    def _windows(self, edges: tuple[int, ...], test_share: float) -> Fixed:
+        """Consecutive rows between `edges`, each window ending in its own test block."""
+        data, start, length = self.dataset, np.array(edges[:-1]), np.diff(edges)
+        held_out = np.ceil(length * test_share - 1e-9).astype(np.int64)
+        codes, classes = self._class_codes(), len(data.classes or [0])
+
+        def counts(lengths: np.ndarray) -> np.ndarray:
+            rows = zip(start, start + lengths, strict=True)
+            return np.stack([np.bincount(codes[first:last], minlength=classes) for first, last in rows])
+
+        train, test = stretches(start, length - held_out), stretches(start + length - held_out, held_out)
+        cut = Cut(train, test, counts(length - held_out), counts(length) > 0)
+        return Fixed(
+            "recorded", Source(data.x, data.y, None, data.standardize), data.x.shape[1:], data.classes, cut
+        )
+
+    def _class_codes(self) -> np.ndarray:
+        return np.zeros(len(self.dataset.y), np.int32) if self.dataset.classes is None else self.dataset.y
+
+
+def stretches(start: np.ndarray, length: np.ndarray) -> Pool:
+    """A pool of consecutive rows for each context."""
+    return _pool(start[:, None], length[:, None], 0, length[:, None])
+
+
+def _pool(start: np.ndarray, size: np.ndarray, first: np.ndarray | int, taken: np.ndarray) -> Pool:
+    tables = (start, size, first, np.cumsum(taken, 1))
+    return Pool(*(np.broadcast_to(table, taken.shape).astype(np.int32) for table in tables))

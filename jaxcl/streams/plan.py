@@ -1,0 +1,139 @@
+"""One seed's stream, worked out on the host from a scenario."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxcl.batch import Problem
+from jaxcl.errors import InputError
+from jaxcl.randomness import host_generator, root_key
+from jaxcl.streams.contexts import Contexts
+from jaxcl.streams.drifts import ClassIncremental
+from jaxcl.streams.drifts.base import Draft
+from jaxcl.streams.intensities import Continuous, Gradual
+from jaxcl.streams.material import Cut, Grouped, Material
+from jaxcl.streams.scenario import Scenario
+from jaxcl.streams.schedule import Pace, make_schedule
+from jaxcl.streams.stream import Form, Stream
+
+MAX_TABLE_ENTRIES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenario: Scenario
+    draft: Draft
+    cut: Cut
+    selection: np.ndarray
+    """[context]: contexts with the same number draw the same examples."""
+    stream: Stream
+
+    @property
+    def steps(self) -> int:
+        return int(self.stream.schedule.visits.stop[-1])
+
+    @property
+    def truth_changes(self) -> bool:
+        """Whether contexts disagree on the label of an input."""
+        tables = (self.draft.labels, self.draft.changes.teacher)
+        return any(table is not None and (table != table[0]).any() for table in tables)
+
+    def classes_by_context(self) -> list[np.ndarray]:
+        """Each context's classes as places in the data's, in the scenario's own order."""
+        order = np.arange(len(self.draft.material.classes or ()))
+        order = order if self.draft.class_order is None else self.draft.class_order
+        return [order[present[order]] for present in self.cut.present]
+
+
+def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pace: Pace) -> Plan:
+    draft = _draft(scenario, material, tasks, seed)
+    selection = np.unique(np.stack([np.zeros(tasks), *draft.selectors]), axis=1, return_inverse=True)[
+        1
+    ].ravel()
+    cut = material.cut(_weights(draft, selection), selection, host_generator(seed, "examples"))
+    _check_pools(cut, material)
+
+    outputs = np.zeros((tasks, len(draft.names or [0])), bool)
+    outputs[cut.present.nonzero()[0], draft.labels[cut.present]] = True
+    contexts = Contexts(cut.train, cut.test, draft.labels.astype(np.int32), outputs, draft.changes)
+    schedule = make_schedule(scenario, contexts, material.origin, pace, _blend(scenario, draft), seed)
+
+    annotation = scenario.annotation
+    # Whether labels overlap sets the model's size, so it must not turn on the seed.
+    chance_overlap = draft.relabelled or any(
+        isinstance(d, ClassIncremental) and d.returning for d in scenario.drifts
+    )
+    problem = Problem(
+        material.input_shape,
+        outputs.shape[1],
+        regression=draft.names is None,
+        batch_size=pace.batch_size,
+        tasks=tasks if annotation in ("train", "train_and_test") else None,
+        tasks_share_labels=chance_overlap or bool(outputs.sum(0).max() > 1),
+    )
+    if problem.regression and scenario.test_outputs != "all":
+        raise InputError("test_outputs chooses among labels, which regression has none of. Remove it.")
+    form = Form(
+        problem,
+        material.origin,
+        annotation,
+        scenario.test_outputs,
+        has_boundaries=annotation != "none" or draft.changes.criterion is not None,
+        continuous=isinstance(scenario.intensity, Continuous),
+        joint=False,
+        input_range=getattr(material, "input_range", None),
+    )
+    stream = Stream(form, root_key(seed), contexts, schedule, np.float32(draft.label_noise))
+    return Plan(scenario, draft, cut, selection, stream)
+
+
+def _draft(scenario: Scenario, material: Material, tasks: int, seed: int) -> Draft:
+    classes = len(material.classes or [0])
+    if tasks * max(material.groups, classes) > MAX_TABLE_ENTRIES:
+        raise InputError(
+            f"tasks × classes × domains is past the limit of {MAX_TABLE_ENTRIES:,}. Lower tasks."
+        )
+    labels = np.tile(np.arange(classes), (tasks, 1))
+    draft = Draft(material, np.ones((tasks, material.groups), bool), labels, material.classes)
+    for drift in scenario.drifts:
+        drift.apply(draft, drift.stages_over(tasks), host_generator(seed, type(drift).__name__))
+    if draft.changes.criterion and draft.changes.criterion.scale.shape[1] != len(draft.names or [0]):
+        raise InputError(
+            "A drift listed after criterion changes the labels that it weighs. List criterion last."
+        )
+    return draft
+
+
+def _weights(draft: Draft, selection: np.ndarray) -> np.ndarray:
+    """[context, group]: the share of each group's examples that a context takes, up to a common factor."""
+    if draft.prior is None:
+        users = draft.member[np.unique(selection, return_index=True)[1]].sum(0)
+        return draft.member / np.maximum(users, 1)
+    assert isinstance(draft.material, Grouped)
+    available = draft.material.by_class(draft.member * draft.material.sizes[0])
+    return draft.member * (draft.prior / np.maximum(available, 1))[:, draft.material.group_class]
+
+
+def _check_pools(cut: Cut, material: Material) -> None:
+    for task in np.flatnonzero(cut.train.sizes == 0):
+        raise InputError(f"Task {task} has no training example. Use fewer tasks or more data.")
+    if cut.test.sizes.any():
+        for task in np.flatnonzero(cut.test.sizes == 0):
+            raise InputError(f"Task {task} has no test example. Use fewer tasks or a larger test set.")
+
+
+def _blend(scenario: Scenario, draft: Draft) -> Gradual | None:
+    """How neighbouring visits' rows are mixed. A prior that moves at every step is such a mix."""
+    intensity = scenario.intensity
+    if isinstance(intensity, Gradual):
+        if draft.material.origin == "recorded":
+            raise InputError("A recorded stream keeps its order, so it cannot be gradual. Remove intensity.")
+        return intensity
+    if isinstance(intensity, Continuous):
+        if draft.prior is not None and (draft.prior != draft.prior[0]).any():
+            return Gradual(window=1.0)
+        if all(table is None for table in draft.changes._replace(permutation=None)):
+            raise InputError(
+                'No drift here has a value that could move at every step. Use intensity = "gradual".'
+            )
+    return None

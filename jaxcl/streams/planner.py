@@ -1,0 +1,51 @@
+"""Plans of one scenario for any seed, shared between the methods that run on it."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable
+
+import jax
+
+from jaxcl.streams.material import Catalog
+from jaxcl.streams.plan import Plan, make_plan
+from jaxcl.streams.scenario import Scenario
+from jaxcl.streams.schedule import Pace
+
+
+class PlanCache(dict[Hashable, Plan]):
+    """Keeps plans up to a total size. Later ones are made again whenever they are needed."""
+
+    free_bytes = 2**28
+
+    def offer(self, key: Hashable, plan: Plan) -> None:
+        # The small Python objects around the tables count too.
+        size = 10_000 + sum(table.nbytes for table in jax.tree.leaves(plan.stream))
+        if size <= self.free_bytes:
+            self[key] = plan
+            self.free_bytes -= size
+
+
+class Planner:
+    def __init__(self, scenario: Scenario, catalog: Catalog | None, cache: PlanCache) -> None:
+        self.scenario, self.material, self.tasks = (
+            scenario,
+            scenario.material(catalog),
+            scenario.count_tasks(catalog),
+        )
+        self._cache, self._checked = cache, set[Pace]()
+
+    def plan(self, pace: Pace, joint: bool, seed: int) -> Plan:
+        plan = self._cache.get((self, pace, seed))
+        if plan is None:
+            plan = make_plan(self.scenario, self.material, self.tasks, seed, pace)
+            self._cache.offer((self, pace, seed), plan)
+        if not joint:
+            return plan
+        form = dataclasses.replace(plan.stream.form, joint=True, has_boundaries=False)
+        return dataclasses.replace(plan, stream=dataclasses.replace(plan.stream, form=form))
+
+    def check(self, pace: Pace, seeds: Iterable[int]) -> None:
+        """Finds what only some seeds get wrong, such as a task left without test examples."""
+        if pace not in self._checked:
+            self._checked.add(pace)
+            for seed in seeds:
+                self.plan(pace, False, seed)

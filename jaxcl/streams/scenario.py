@@ -1,0 +1,67 @@
+"""A scenario in the paper's terms: which drifts, in what pattern, how sharply, with what annotation."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, InstanceOf, PositiveInt
+
+from jaxcl.errors import InputError
+from jaxcl.options import Options, Sweep
+from jaxcl.streams.drifts import Drift
+from jaxcl.streams.intensities import Abrupt, Intensity
+from jaxcl.streams.material import Catalog, Material
+from jaxcl.streams.patterns import Once, Pattern
+from jaxcl.streams.stream import Annotation
+
+DEFAULT_TASKS = 5
+MAX_TASKS = 100_000
+
+
+class Scenario(Options):
+    """`Scenario(ClassIncremental(), Rotated(), tasks=5, pattern=Cyclic(), intensity=Gradual())`"""
+
+    drifts: tuple[Any, ...]
+    tasks: Annotated[int, Field(gt=0, le=MAX_TASKS)] | None = None
+    """The number of contexts; by default what the other options imply, or else 5."""
+    pattern: InstanceOf[Pattern] = Once()
+    """The order of the contexts."""
+    intensity: InstanceOf[Intensity] = Abrupt()
+    """How sharply they change."""
+    annotation: Annotation = "train"
+    """Task labels in training and at test, in training only, boundary signals only, or nothing."""
+    test_outputs: Literal["all", "seen", "task"] = "all"
+    """The outputs that a prediction chooses from."""
+    steps: PositiveInt | None = None
+    """Updates in each visit, in place of the epochs or steps under train."""
+
+    def __init__(self, /, *drifts: Drift | Sweep, **options: Any) -> None:
+        super().__init__(**{"drifts": drifts} | options)
+
+    def check(self) -> None:
+        if not self.drifts or not all(isinstance(drift, Drift) for drift in self.drifts):
+            raise InputError("A scenario is made of one or more drifts, such as jaxcl.ClassIncremental().")
+        if len({type(drift) for drift in self.drifts}) < len(self.drifts):
+            raise InputError("A scenario lists one kind of drift twice. Remove the repeat.")
+        if self.test_outputs == "task" and self.annotation != "train_and_test":
+            raise InputError(
+                'test_outputs = "task" needs task labels at test. Set annotation = "train_and_test".'
+            )
+
+    def count_tasks(self, catalog: Catalog | None) -> int:
+        implied = [self.pattern.own_tasks(), *(drift.implied_tasks(catalog) for drift in self.drifts)]
+        tasks = self.tasks or max(filter(None, implied), default=DEFAULT_TASKS)
+        if tasks > MAX_TASKS:
+            raise InputError(f"The scenario has {tasks:,} tasks, past the limit of {MAX_TASKS:,}.")
+        return tasks
+
+    def material(self, catalog: Catalog | None) -> Material:
+        tasks = self.count_tasks(catalog)
+        asked = {
+            type(drift).__name__: own for drift in self.drifts if (own := drift.material(catalog, tasks))
+        }
+        if len(asked) > 1:
+            raise InputError(f"{' and '.join(asked)} each decide where the examples come from. Keep one.")
+        if asked:
+            return asked.popitem()[1]
+        if catalog is None:
+            raise InputError('This scenario needs data. Name some, such as source = "mnist" under [data].')
+        return catalog.grouped(None)
