@@ -58,4 +58,10 @@ class Batch(Inputs):
 
 
 def concatenate(batches: list[Batch]) -> Batch:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *batches)
+    def join(*parts: Array) -> Array:
+        # Flat rows keep the copy vectorised.
+        return jnp.concatenate([part.reshape(len(part), -1) for part in parts]).reshape(
+            -1, *parts[0].shape[1:]
+        )
+
+    return jax.tree.map(join, *batches)

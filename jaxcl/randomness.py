@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 # Each round leaves an item in place with probability 1/2.
 SHUFFLE_ROUNDS = 24
+_GOLDEN = np.uint32(0x9E3779B9)
 
 
 def host_generator(seed: int, purpose: str) -> np.random.Generator:
@@ -30,7 +31,7 @@ def derive(key: Array, *path: str | ArrayLike) -> Array:
     left, right = key[..., 0], key[..., 1]
     for part in path:
         right = _mix(right + _mix(left ^ _word(part)))
-        left = _mix(left + right + np.uint32(0x9E3779B9))
+        left = _mix(left + right + _GOLDEN)
     return jnp.stack([left, right], axis=-1)
 
 
@@ -54,12 +55,8 @@ def normal(key: Array, position: ArrayLike) -> Array:
 
 
 def below(key: Array, position: ArrayLike, bound: ArrayLike) -> Array:
-    """Uniform on 0 to `bound` - 1: the high word of bits × bound, which needs no division."""
-    word, bound = bits(key, position), _word(bound)
-    word_high, word_low, bound_high, bound_low = word >> 16, word & 0xFFFF, bound >> 16, bound & 0xFFFF
-    middle = word_high * bound_low + ((word_low * bound_low) >> 16)
-    carried = word_low * bound_high + (middle & 0xFFFF)
-    return (word_high * bound_high + (middle >> 16) + (carried >> 16)).astype(jnp.int32)
+    """Uniform on 0 to `bound` - 1."""
+    return _scaled(bits(key, position), _word(bound))
 
 
 def shuffled(key: Array, position: Array, size: ArrayLike, *, inverse: bool = False) -> Array:
@@ -67,15 +64,27 @@ def shuffled(key: Array, position: Array, size: ArrayLike, *, inverse: bool = Fa
 
     This is the swap-or-not shuffle of Hoang, Morris and Rogaway (2012). Each round undoes itself.
     """
+    # Flat arrays, so that the rounds are vectorised whatever the batch size.
+    left, right, bound = (
+        jnp.broadcast_to(each, position.shape).ravel() for each in (key[..., 0], key[..., 1], size)
+    )
 
     def swap_or_not(count: Array, place: Array) -> Array:
-        turn = _word(SHUFFLE_ROUNDS - 1 - count if inverse else count)
-        partner = below(key, turn, size) - place
-        partner = jnp.where(partner < 0, partner + size, partner)
-        coin = _mix(bits(key, ~turn) ^ _word(jnp.maximum(place, partner)))
+        round_key = _mix(left + _mix(right + _word(SHUFFLE_ROUNDS - 1 - count if inverse else count)))
+        partner = _scaled(round_key, _word(bound)) - place
+        partner = jnp.where(partner < 0, partner + bound, partner)
+        coin = _mix(_mix(round_key) + _word(jnp.maximum(place, partner)) * _GOLDEN)
         return jnp.where(coin >> 31, partner, place)
 
-    return lax.fori_loop(0, SHUFFLE_ROUNDS, swap_or_not, position)
+    return lax.fori_loop(0, SHUFFLE_ROUNDS, swap_or_not, position.ravel()).reshape(position.shape)
+
+
+def _scaled(word: Array, bound: Array) -> Array:
+    """The high word of word × bound, which needs no division."""
+    word_high, word_low, bound_high, bound_low = word >> 16, word & 0xFFFF, bound >> 16, bound & 0xFFFF
+    middle = word_high * bound_low + ((word_low * bound_low) >> 16)
+    carried = word_low * bound_high + (middle & 0xFFFF)
+    return (word_high * bound_high + (middle >> 16) + (carried >> 16)).astype(jnp.int32)
 
 
 def _word(value: str | ArrayLike) -> Array:

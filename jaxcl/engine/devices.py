@@ -7,8 +7,8 @@ import joblib
 
 from jaxcl.engine.groups import Group
 
-# A core is fastest while its lanes' state stays in its own cache. Tiny models gain from width instead.
-CPU_STATE_BYTES = 2**20
+# More lanes spread each kernel's overhead, until their state outgrows the caches near the core.
+CPU_STATE_BYTES = 2_400_000
 CPU_MOST_LANES = 32
 # Two chunks per accelerator, so that one runs while the host prepares or compiles the other.
 CHUNKS_PER_ACCELERATOR = 2

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.engine import testing, training
+from jaxcl.engine import testing
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.engine.lane import Lane, Program
 from jaxcl.errors import InputError
@@ -91,18 +91,8 @@ class Group:
 
     def _rehearse(self) -> int:
         """Traces a lane's start and one prediction, so that a mistake shows before anything compiles."""
-        setup = self.runs[0][0]
-
-        def start_and_predict(lanes: Lane, source: Source) -> Any:
-            carry, step = training.start.__wrapped__(self.program, lanes, source), np.zeros(1, np.int32)  # type: ignore[attr-defined]
-            predictor, _ = testing.freeze.__wrapped__(self.program, lanes, source, carry, step)  # type: ignore[attr-defined]
-            return carry, training.over_lanes(lambda *parts: testing.predict_blank(source, *parts))(
-                lanes.stream, predictor
-            )
-
-        carry, logits = jax.eval_shape(
-            start_and_predict, self.lanes(self.runs[:1], [setup.sample]), self.source
-        )
+        lanes = self.lanes(self.runs[:1], [self.runs[0][0].sample])
+        carry, logits = testing.start_and_predict.eval_shape(self.program, lanes, self.source)
         if logits.shape[2:] != (self._form.problem.outputs,):
             raise InputError(f"The predictor must give logits [rows, {self._form.problem.outputs}].")
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(carry))

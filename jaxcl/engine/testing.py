@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxcl.engine.lane import Carry, Lane, Program, make_world
 from jaxcl.engine.scores import score_rows
-from jaxcl.engine.training import over_lanes
+from jaxcl.engine.training import over_lanes, start
 from jaxcl.learners.learner import Predictor
 from jaxcl.streams.reader import Reader, Source
 from jaxcl.streams.stream import Handles, Stream
@@ -67,7 +67,14 @@ def score_contexts(
     return over_lanes(one)(streams, predictors, carry, step)
 
 
-def predict_blank(source: Source, stream: Stream, predictor: Predictor) -> Array:
-    """Logits for one row of padding."""
-    handles, real = stream.test_rows(jnp.int32(0), jnp.zeros(1, jnp.int32), source.order)
-    return predictor(Reader(source, stream, None).test_inputs(handles, real))
+@functools.partial(jax.jit, static_argnums=0)
+def start_and_predict(program: Program, lanes: Lane, source: Source) -> tuple[Carry, Array]:
+    """The lanes' first carry and their logits for one row. Only traced, to learn the shapes."""
+
+    def predict(stream: Stream, predictor: Predictor) -> Array:
+        handles, real = stream.test_rows(jnp.int32(0), jnp.zeros(1, jnp.int32), source.order)
+        return predictor(Reader(source, stream, None).test_inputs(handles, real))
+
+    carry = start(program, lanes, source)
+    predictors, _ = freeze(program, lanes, source, carry, carry.last_boundary)
+    return carry, over_lanes(predict)(lanes.stream, predictors)

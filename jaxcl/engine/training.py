@@ -35,7 +35,7 @@ class Ahead(NamedTuple):
 def start(program: Program, lanes: Lane, source: Source) -> Carry:
     def one(lane: Lane) -> Carry:
         problem = lane.stream.form.problem
-        scaler = None if source.standardize is None else Scaler.empty(problem.input_shape)
+        scaler = None if source.standardize is None else Scaler.empty(len(source.standardize))
         carry = Carry(None, scaler, jnp.full(problem.outputs, NEVER, jnp.int32), jnp.int32(0))
         state = lane.learner.init(make_world(program, lane, source, carry, jnp.int32(0), lane.stream.key))
         # Copies of a fixed dtype: the carry is donated, and must keep its type from segment to segment.

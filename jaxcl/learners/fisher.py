@@ -36,7 +36,9 @@ def diagonal_fisher(view: View, past: Past, kind: FisherKind = "exact") -> Param
             raw, fed = view.network.probe(merged, batch.x, batch.task, shifts)
             return restrict(raw, view.active(batch))[0], {path: fed[path][0].ravel() for path in dense}
 
-        shifts = {path: jnp.zeros(width, params[path].dtype) for path, width in dense.items()}
+        shifts = {
+            path: jnp.zeros(params[path].shape[axis], params[path].dtype) for path, axis in dense.items()
+        }
         outputs, pull_back, fed = jax.vjp(logits, others, shifts, has_aux=True)
 
         def add_label(label: Array, squares: Any) -> Any:
@@ -53,7 +55,9 @@ def diagonal_fisher(view: View, past: Past, kind: FisherKind = "exact") -> Param
         keys = jax.random.split(key, len(batch.x) + 1)
         (by_example, by_output), fed = jax.vmap(one_example)(batch, keys[1:])
         block = {path: squares.sum(0) for path, squares in by_example.items()}
-        block |= {path: jnp.square(fed[path]).T @ by_output[path] for path in dense}
+        for path, axis in dense.items():
+            inputs, outputs = jnp.square(fed[path]), by_output[path]
+            block[path] = inputs.T @ outputs if axis else outputs.T @ inputs
         return jax.tree.map(jnp.add, totals, block), count + (batch.weight > 0).sum(dtype=jnp.int32), keys[0]
 
     rows = min(256, max(1, GRADIENT_BUDGET // max(1, sum(leaf.size for leaf in others.values()))))

@@ -8,6 +8,7 @@ from flax import nnx
 from jax import Array
 from pydantic import PositiveInt
 
+from jaxcl.models.dense import Dense
 from jaxcl.models.network import Model
 
 
@@ -23,10 +24,7 @@ class MLP(Model):
 
 class DenseLayers(nnx.Module):
     def __init__(self, widths: list[int], rngs: nnx.Rngs) -> None:
-        xavier = nnx.initializers.xavier_uniform()
-        self.layers = nnx.List(
-            [nnx.Linear(n, m, kernel_init=xavier, rngs=rngs) for n, m in itertools.pairwise(widths)]
-        )
+        self.layers = nnx.List([Dense(n, m, rngs) for n, m in itertools.pairwise(widths)])
 
     def __call__(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)

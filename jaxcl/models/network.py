@@ -13,6 +13,7 @@ from flax import linen, nnx
 from jax import Array
 
 from jaxcl.errors import InputError, listed
+from jaxcl.models.dense import OUTPUT_AXIS
 from jaxcl.options import Options
 
 Params = Any
@@ -92,28 +93,30 @@ class Network:
             fed.setdefault(path, []).append(inputs)
             return jax.lax.dot_general(inputs, *arguments, **settings) + shifts.get(path, 0)
 
-        for path, layer in nnx.iter_graph(module):
-            if type(layer) is nnx.Linear and layer.dot_general is jax.lax.dot_general:
-                layer.dot_general = functools.partial(tap, (*path, "kernel"))
+        for path, layer in _dense_layers(module).items():
+            layer.dot_general = functools.partial(tap, path)
         return self._own_head(module(x), task), fed
 
     @functools.lru_cache(maxsize=64)  # noqa: B019
     def dense_kernels(self) -> dict[Path, int]:
-        """The kernels whose gradient for one example is a single outer product, with their widths.
+        """The kernels whose gradient for one example is a single outer product, each with its output axis.
 
         A kernel that is shared, or applied to several positions of an example, is not among them.
         """
+        structure, shapes = self._abstract()
+        if isinstance(structure, linen.Module):
+            return {}
         row, task = (
             jax.ShapeDtypeStruct((1, *self.input_shape), "float32"),
             jax.ShapeDtypeStruct((1,), "int32"),
         )
-        shapes = self._abstract()[1]
         traced, (_, fed) = jax.make_jaxpr(self.probe, return_shape=True)(shapes, row, task, {})
         used = [variable for equation in traced.jaxpr.eqns for variable in equation.invars]
+        layers = _dense_layers(nnx.merge(structure, shapes))
         return {
-            path: leaf.shape[-1]
-            for (path, leaf), variable in zip(by_path(shapes).items(), traced.jaxpr.invars, strict=False)
-            if [each.size for each in fed.get(path, [])] == list(leaf.shape[:1] or [0])
+            path: OUTPUT_AXIS[type(layers[path])]
+            for path, variable in zip(by_path(shapes), traced.jaxpr.invars, strict=False)
+            if [math.prod(each.shape[:-1]) for each in fed.get(path, [])] == [1]
             and sum(each is variable for each in used) == 1
         }
 
@@ -132,10 +135,6 @@ class Network:
                 "Pass a function of (input_shape, outputs, rngs) that builds the model."
             )
         return axes
-
-    def size(self) -> int:
-        """The number of parameters."""
-        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self._abstract()[1]))
 
     def _abstract(self) -> tuple[Any, Params]:
         return _abstract(self.model, self.input_shape, self.outputs * self.heads)
@@ -156,6 +155,15 @@ class Network:
 def by_path(params: Params) -> dict[Path, Any]:
     """The parameters in leaf order, each under its path of names."""
     return {tuple(entry.key for entry in path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
+
+
+def _dense_layers(module: nnx.Module) -> dict[Path, Any]:
+    """The plain dense layers, under the paths of their kernels."""
+    return {
+        (*path, "kernel"): layer
+        for path, layer in nnx.iter_graph(module)
+        if type(layer) in OUTPUT_AXIS and layer.dot_general is jax.lax.dot_general
+    }
 
 
 def _initialise(model: Model, input_shape: tuple[int, ...], units: int, key: Array) -> tuple[Any, Params]:

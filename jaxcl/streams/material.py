@@ -97,6 +97,8 @@ class Catalog:
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
+        standardize = None if dataset.standardize is None else dataset.standardize.ravel()
+        self._source = Source(dataset.x.reshape(len(dataset.x), -1), dataset.y, None, standardize)
         self.grouped = functools.cache(self._grouped)
         self.windows = functools.cache(self._windows)
 
@@ -114,7 +116,7 @@ class Catalog:
         shuffle = np.random.default_rng(0).permutation(len(bucket))
         order = shuffle[np.argsort(bucket[shuffle], kind="stable")].astype(np.int32)
         sizes = np.bincount(bucket, minlength=2 * len(cells)).reshape(2, -1)
-        base = ("sampled", Source(data.x, data.y, order, data.standardize), data.x.shape[1:], data.classes)
+        base = ("sampled", self._source._replace(order=order), data.x.shape[1:], data.classes)
         return Grouped(*base, cells % classes, cells // classes, column.values if column else (), sizes)  # type: ignore[arg-type]
 
     def _windows(self, edges: tuple[int, ...], test_share: float) -> Fixed:
@@ -129,9 +131,7 @@ class Catalog:
 
         train, test = stretches(start, length - held_out), stretches(start + length - held_out, held_out)
         cut = Cut(train, test, counts(length - held_out), counts(length) > 0)
-        return Fixed(
-            "recorded", Source(data.x, data.y, None, data.standardize), data.x.shape[1:], data.classes, cut
-        )
+        return Fixed("recorded", self._source, data.x.shape[1:], data.classes, cut)
 
     def _class_codes(self) -> np.ndarray:
         return np.zeros(len(self.dataset.y), np.int32) if self.dataset.classes is None else self.dataset.y

@@ -1,5 +1,6 @@
 """From handles to batches: the dataset's rows as their contexts show them."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ class Source(NamedTuple):
     """The dataset, which lies on a device once for all runs. A generator has none."""
 
     x: Table = None
+    """[examples, features]: flat rows are gathered twice as fast as images."""
     y: Table = None
     order: Table = None
     standardize: Table = None
@@ -51,21 +53,22 @@ class Reader:
             x = jnp.where(self.source.standardize, self.scaler(x), x)
         keys = randomness.derive(self.stream.key, "noise", handles.example, handles.context)
         # A test block has one context, whose coordinates are then worked out once for all its rows.
-        x = jax.vmap(transform, (0, 0 if handles.context.ndim else None, 0))(x, self._changes(handles), keys)
-        x = jnp.where(real.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
+        shape, axis = self.stream.form.problem.input_shape, 0 if handles.context.ndim else None
+        x = jax.vmap(functools.partial(transform, shape), (0, axis, 0))(x, self._changes(handles), keys)
+        x = jnp.where(real[:, None], x, 0).reshape(-1, *shape)
         if not labelled:
             return Inputs(x, None, None)
         task = jnp.broadcast_to(handles.context, real.shape)
         return Inputs(x, task, self.stream.contexts.outputs[task])
 
     def raw(self, index: Array) -> Array:
-        """Inputs in float32, before any scaling or change."""
+        """[rows, features] in float32, before any scaling or change."""
         form = self.stream.form
         if form.input_range is not None:
-            shape, (low, high) = form.problem.input_shape, form.input_range
+            low, high = form.input_range
             keys = randomness.derive(self.stream.key, "inputs", index)[:, None]
-            return (low + (high - low) * randomness.uniform(keys, jnp.arange(math.prod(shape)))).reshape(
-                -1, *shape
+            return low + (high - low) * randomness.uniform(
+                keys, jnp.arange(math.prod(form.problem.input_shape))
             )
         x = self.source.x.at[index].get(mode="clip")
         return x * jnp.float32(1 / 255) if x.dtype == jnp.uint8 else x

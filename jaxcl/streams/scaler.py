@@ -17,12 +17,14 @@ class Scaler(NamedTuple):
     squares: Array
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...]) -> "Scaler":
-        return cls(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
+    def empty(cls, features: int) -> "Scaler":
+        return cls(
+            jnp.zeros(features, jnp.int32), jnp.zeros(features, jnp.float32), jnp.zeros(features, jnp.float32)
+        )
 
     def updated(self, x: Array, counted: Array) -> "Scaler":
         """Welford's update for a batch."""
-        present = counted.reshape(-1, *[1] * (x.ndim - 1)) & ~jnp.isnan(x)
+        present = counted[:, None] & ~jnp.isnan(x)
         count = self.known + present.sum(0, dtype=jnp.int32)
         mean = self.mean + jnp.where(present, x - self.mean, 0).sum(0) / jnp.maximum(count, 1)
         # Both terms are sums of squares, so a large mean cannot cancel the variance.

@@ -8,16 +8,16 @@ from jaxcl import randomness
 from jaxcl.streams.contexts import Changes
 
 
-def transform(x: Array, changes: Changes, noise_key: Array) -> Array:
-    """Applies one context's changes to one input."""
+def transform(shape: tuple[int, ...], x: Array, changes: Changes, noise_key: Array) -> Array:
+    """Applies one context's changes to one flattened input."""
     if changes.angle is not None:
-        x = rotate(x, changes.angle)
+        x = rotate(x.reshape(shape), changes.angle).ravel()
     if changes.contrast is not None:
         x = changes.contrast * x + (1 - changes.contrast) * x.mean()
     if changes.noise is not None:
-        x = x + changes.noise * randomness.normal(noise_key, jnp.arange(x.size).reshape(x.shape))
+        x = x + changes.noise * randomness.normal(noise_key, jnp.arange(len(x)))
     if changes.permutation is not None:
-        x = _take(x.ravel(), changes.permutation).reshape(x.shape)
+        x = _take(x, changes.permutation)
     return x
 
 
