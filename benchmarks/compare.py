@@ -67,7 +67,7 @@ def median(timings: list[Timing]) -> Timing:
 
 
 def compare(job: Job, peers: str, repeats: int) -> dict[str, tuple[int, Timing]]:
-    """Each side's seeds and timing. PyTorch's fastest form and jaxcl take turns, so both meet the same noise."""
+    """Each side's seeds and timing. PyTorch's best form and jaxcl take turns, to meet the same noise."""
     best = min(torch_variants(job), key=lambda variant: measure(peers, "torch", variant).seconds_per_run)
     turns = [(measure(sys.executable, "jaxcl", job), measure(peers, "torch", best)) for _ in range(repeats)]
     ours, theirs = (median(list(side)) for side in zip(*turns, strict=True))
@@ -121,9 +121,7 @@ def main() -> None:
                 misses.append(f"{name}: under {TARGET_OVER_PEERS}× the fastest peer")
             if batch == 10 and ratio.get("Avalanche", math.inf) < TARGET_OVER_AVALANCHE_AT_BATCH_10:
                 misses.append(f"{name}: under {TARGET_OVER_AVALANCHE_AT_BATCH_10}× Avalanche")
-    print(
-        "| MLP, batch | Side | s per run | × jaxcl | Compile s | Whole process s (runs) | Peak GB | Accuracy |"
-    )
+    print("| MLP, batch | Side | s per run | × jaxcl | Compile s | Process s (runs) | Peak GB | Accuracy |")
     print("|---|---|--:|--:|--:|--:|--:|--:|", *rows, sep="\n")
     print(f"\nGeometric mean over the fastest peer: {statistics.geometric_mean(ratios):.2f}×")
     if misses:

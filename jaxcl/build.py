@@ -164,6 +164,8 @@ def _with_parts(
             options[option] |= _with_sweeps(table[option])
             continue
         owners = [name for name, kind in kinds.items() if option in kind.model_fields]
+        if not owners and "train" in own and option in Train.model_fields:
+            raise InputError(f"{option} belongs to training. Write train.{option}.")
         if not owners:
             raise unknown(
                 "option",

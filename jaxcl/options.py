@@ -194,4 +194,9 @@ def _explain(owner: type[Options], error: pydantic.ValidationError) -> InputErro
         dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in problems)
     )
     shown = list(given) if type(given) is tuple else given
-    return InputError(f"{name} cannot be {shown!r:.80}: expected {wanted.replace('tuple', 'list')}.")
+    hint = (
+        " To try several values, write { sweep = [...] }."
+        if type(given) is tuple and "tuple" not in wanted
+        else ""
+    )
+    return InputError(f"{name} cannot be {shown!r:.80}: expected {wanted.replace('tuple', 'list')}.{hint}")

@@ -4,8 +4,10 @@ import math
 
 import jax
 import joblib
+import psutil
 
 from jaxcl.engine.groups import Group
+from jaxcl.errors import InputError
 
 # More lanes spread each kernel's overhead, until their state outgrows the caches near the core.
 CPU_STATE_BYTES = 2_400_000
@@ -26,10 +28,20 @@ def workers() -> list[jax.Device]:
 
 def chunk_width(group: Group, threads: list[jax.Device]) -> int:
     """The widest chunks that suit the device, evened out so that the threads finish together."""
+    if group.working_bytes > _memory(threads[0]):
+        raise InputError(
+            f"One run needs about {group.working_bytes / 1e9:,.0f} GB of memory, and the device has "
+            f"{_memory(threads[0]) / 1e9:,.0f} GB. Use a smaller model or batch."
+        )
     if threads[0].platform == "cpu":
         most = min(CPU_STATE_BYTES // group.state_bytes, CPU_MOST_LANES)
     else:
-        memory = (threads[0].memory_stats() or {}).get("bytes_limit", 2**33)
-        most = min(memory // (2 * CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES)
+        most = min(
+            _memory(threads[0]) // (2 * CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES
+        )
     rounds = math.ceil(len(group.runs) / (max(most, 1) * len(threads)))
     return math.ceil(len(group.runs) / (rounds * len(threads)))
+
+
+def _memory(device: jax.Device) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total

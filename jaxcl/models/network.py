@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen, nnx
+from flax import errors, linen, nnx
 from jax import Array
 
 from jaxcl.errors import InputError, listed
@@ -169,7 +169,12 @@ def _dense_layers(module: nnx.Module) -> dict[Path, Any]:
 def _initialise(model: Model, input_shape: tuple[int, ...], units: int, key: Array) -> tuple[Any, Params]:
     module = model.build(input_shape, units, nnx.Rngs(key))
     if isinstance(module, linen.Module):
-        variables = dict(module.init(key, jnp.zeros((1, *input_shape), jnp.float32)))
+        try:
+            variables = dict(module.init({"params": key}, blank := jnp.zeros((1, *input_shape), jnp.float32)))
+            # Initialisation lends its key to any layer that asks for one, and applying does not.
+            module.apply(variables, blank, mutable=True)
+        except errors.InvalidRngError:
+            variables = {"params": None, "random numbers": None}
         structure, params, others = module, variables.pop("params"), list(variables)
     elif isinstance(module, nnx.Module):
         structure, state, rest = nnx.split(module, nnx.Param, ...)  # type: ignore[misc]

@@ -1,0 +1,217 @@
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, assert_close, blobs, compilations, config, flat, play, simulate
+
+import jaxcl
+
+
+def test_a_diverged_run_is_marked_and_disturbs_no_other():
+    method = {"kind": ["replay", "ewc"], "strength": jaxcl.Sweep([1e12, 1.0])}
+    diverged, sound = simulate(config({}, method))
+    assert diverged.group is sound.group
+    assert diverged.run == {"status": "diverged", "updates": sound.run["updates"]}
+    assert np.isnan(diverged.tests["accuracy"]).all()
+    assert_close(sound.state, simulate(config({}, method | {"strength": 1.0}))[0].state)
+
+
+def test_weights_that_overflow_in_the_last_step_count_as_diverged():
+    settings = config({"tasks": 1}, train={"steps": 1, "learning_rate": 1e38}, evaluation={"rows": 0})
+    settings["data"]["x_train"] *= 1e6
+    assert simulate(settings)[0].run["status"] == "diverged"
+
+
+def test_ewc_is_right_when_markov_lanes_meet_boundaries_inside_a_segment():
+    scenario = {"kind": "permuted", "pattern": "markov", "stay": 0.8, "length": 50}
+    settings = config(
+        scenario, {"kind": "ewc", "strength": 0.5}, {"momentum": 0.5}, seeds=4, evaluation={"rows": 2}
+    )
+    lanes = simulate(settings)
+    assert len({tuple(lane.trace.plan.stream.schedule.visits.stop) for lane in lanes}) == 4
+    for lane, alone in zip(lanes, simulate(settings, width=1), strict=True):
+        assert_close(lane.state, alone.state, 1e-4)
+        assert flat(lane.state.strategies[0].importance).max() > 0
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        {},
+        {"pattern": "markov", "stay": 0.9, "length": 80},
+        {"pattern": "cyclic", "intensity": "gradual", "steps": 3},
+    ],
+)
+def test_end_task_sees_exactly_the_examples_presented_since_the_last_boundary(scenario):
+    class Sums(jaxcl.Strategy):
+        def init(self, view):
+            return jax.numpy.zeros((40, 2))
+
+        def end_task(self, state, view, past):
+            def add(total, batch):
+                return total + jax.numpy.stack([batch.weight.sum(), batch.weight @ batch.x[:, 0]])
+
+            return state.at[view.boundaries - 1].set(past.fold(add, jax.numpy.zeros(2), rows=5))
+
+    for run in simulate(config(scenario, Sums(), {"epochs": 2}, seeds=3)):
+        rows, stops = play(run.trace.plan), run.trace.plan.stream.schedule.visits.stop
+        visit = np.searchsorted(stops, rows.step, side="right")
+        expected = [np.unique(rows.x[visit == each, 0]) for each in range(len(stops))]
+        assert_close(run.state.strategies[0][: len(stops)], [(len(x), x.sum()) for x in expected], 1e-4)
+
+
+def test_scenarios_of_one_shape_are_lanes_of_one_program_and_agree_with_their_runs_alone():
+    kinds = ["class_incremental", "permuted", "rotated", "relabelled"]
+    scenarios = {kind: {"kind": kind, "tasks": 3, "annotation": "train_and_test"} for kind in kinds}
+    methods = {"er": {"kind": "replay"}, "ewc": {"kind": ["ewc", "multi_head"]}}
+    settings = config(train={"steps": 10}, data=blobs(shape=(5, 5)), scenarios=scenarios, methods=methods)
+    jax.clear_caches()
+    with compilations() as compiled:
+        lanes = simulate(settings)
+    assert sum("train_segment" in each["fun_name"] for each in compiled) == len(methods)
+    alone = [run for kind in kinds for run in simulate(settings | {"scenarios": {kind: scenarios[kind]}})]
+    for lane, single in zip(lanes, alone, strict=True):
+        assert lane.run == pytest.approx(single.run, rel=1e-4, abs=1e-6)
+        assert_close(lane.tests["loss"], single.tests["loss"], 1e-4)
+
+
+def test_long_experiments_keep_scenarios_apart_to_spare_needless_transforms(monkeypatch):
+    monkeypatch.setattr("jaxcl.engine.groups.SHARE_PROGRAM_BELOW", 100)
+    scenarios = {kind: {"kind": kind} for kind in ("class_incremental", "permuted", "relabelled")}
+    cells = jaxcl.build.build_experiment(config(scenarios=scenarios)).cells
+    assert len(jaxcl.engine.groups.make_groups([cell.setup for cell in cells])) == 3
+
+
+def test_compilations_do_not_grow_with_tasks_and_other_seeds_and_floats_need_none():
+    def count(tasks, seeds, rate):
+        train = {"steps": 2, "learning_rate": rate}
+        with compilations() as compiled:
+            jaxcl.run(
+                config(
+                    {"kind": "permuted", "tasks": tasks}, "ewc", train, seeds=seeds, evaluation={"rows": 2}
+                )
+            )
+        return len(compiled)
+
+    counts = []
+    for tasks in (10, 1000):
+        jax.clear_caches()
+        counts.append(count(tasks, [0], 0.01))
+    assert counts[0] == counts[1] > 0
+    assert count(1000, [7], 0.02) == 0
+
+
+def test_capacity_does_not_set_the_amount_of_training():
+    class Count(jaxcl.Strategy):
+        def init(self, view):
+            return 0
+
+        def after_step(self, state, view, gradients, update):
+            return state + 1
+
+    method = [jaxcl.Replay(capacity=jaxcl.Sweep([1, 500])), Count()]
+    for run in simulate(config({"tasks": 1}, method, {"batch_size": 10}, data=blobs((50, 53)))):
+        assert (run.state.strategies[1], run.run["updates"], run.run["online_examples"]) == (11, 11, 103)
+
+
+def test_memory_is_offered_each_example_once():
+    (run,) = simulate(config({"pattern": "cyclic"}, {"kind": "replay", "capacity": 1000}, {"epochs": 2}))
+    stored = run.state.memory
+    assert np.sort(stored.handles.example[: stored.filled]).tolist() == list(range(len(blobs()["y_train"])))
+
+
+def test_a_seed_has_the_same_stream_and_weights_alone_among_others_and_under_any_method():
+    methods = {"plain": {"kind": "finetune"}, "ewc": {"kind": "ewc"}, "joint": {"kind": "joint"}}
+    many, alone = jaxcl.run(config(methods=methods, seeds=5)), jaxcl.run(config(seeds=[3]))
+    untrained = many.untrained(score="loss").reshape(3, 5, 3)
+    assert_close(untrained, [untrained[0]] * 3)
+    assert len(np.unique(untrained[0, :, 0])) == 5
+    assert_close(many.matrix(method="plain", score="loss", seed=3), alone.matrix(score="loss"))
+    assert_close(*(many.matrix(method=name, score="loss")[:, 0] for name in ("plain", "ewc")))
+
+
+def test_joint_has_only_the_last_row_and_no_forgetting():
+    results = jaxcl.run(config({}, "joint", {"epochs": 4}, seeds=2))
+    assert np.isnan(results.matrix()).all(axis=(0, 2)).tolist() == [True, True, False]
+    assert results.runs["final_accuracy"].min() > 0.8
+    assert results.runs[["forgetting", "forward_transfer", "cumulative_loss"]].isna().all(axis=None)
+
+
+def test_the_matrix_can_be_thinned_or_turned_off_and_periodic_tests_stay_out_of_it():
+    def run(**evaluation):
+        return jaxcl.run(config({"kind": "permuted", "tasks": 6}, train={"steps": 4}, evaluation=evaluation))
+
+    full, thin, off, periodic = run(), run(rows=2), run(rows=0, curve_points=3), run(every=3)
+    assert_close(thin.matrix(), full.matrix()[:, [2, 5]])
+    assert_close(periodic.matrix(), full.matrix())
+    assert thin.runs["forgetting"].isna().all() and full.runs["forgetting"].notna().all()
+    assert (
+        off.tests.empty
+        and off.runs["final_accuracy"].isna().all()
+        and off.curves["step"].tolist() == [8, 16, 24]
+    )
+    assert_close(off.runs["cumulative_loss"].to_numpy(), full.runs["cumulative_loss"].to_numpy())
+    assert set(periodic.tests["step"]) == {*range(0, 25, 3), *range(0, 25, 4)}
+    old = periodic.tests.query("step > 4 * (context + 1)")
+    assert periodic.runs["lowest_old_accuracy"][0] == pytest.approx(
+        old.groupby("context")["accuracy"].min().mean()
+    )
+
+
+def test_where_contexts_recur_the_matrix_is_checkpoints_by_contexts():
+    assert jaxcl.run(config({"pattern": "cyclic", "cycles": 3})).matrix().shape == (1, 9, 3)
+    assert jaxcl.run(config({"pattern": "markov", "length": 40}, seeds=2)).matrix().shape == (2, 20, 3)
+
+
+def test_the_caller_s_jax_settings_reach_the_workers():
+    seen = set()
+
+    class Look(jaxcl.Strategy):
+        def rehearse(self, state, view):
+            seen.add((jax.default_matmul_precision.value, jax.enable_x64.value))
+
+    plain = jaxcl.run(config({}, [jaxcl.Replay(), jaxcl.EWC()]))
+    with jax.default_matmul_precision("highest"), jax.enable_x64(True):
+        wide = jaxcl.run(config({}, [jaxcl.Replay(), jaxcl.EWC(), Look()]))
+    assert seen == {("highest", True)}
+    assert_close(wide.matrix(score="loss"), plain.matrix(score="loss"), 1e-4)
+
+
+def python(code, **environment):
+    finished = subprocess.run(
+        [sys.executable, "-c", code],
+        capture_output=True,
+        text=True,
+        cwd=ROOT / "tests",
+        env=os.environ | environment,
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def test_several_devices_share_the_work_and_give_the_same_results(tmp_path):
+    code = f"""
+import jaxcl, jaxcl.engine.runner as runner, support
+used, run_chunk = set(), runner.run_chunk
+runner.run_chunk = lambda *arguments: used.add(arguments[4].id) or run_chunk(*arguments)
+jaxcl.run(support.config(seeds=7), out={str(tmp_path)!r})
+print(sorted(used))"""
+    assert python(code, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu").strip() == "[0, 1, 2]"
+    pd.testing.assert_frame_equal(jaxcl.load(tmp_path).runs, jaxcl.run(config(seeds=7)).runs, rtol=1e-4)
+
+
+def test_importing_starts_no_backend_and_changes_no_setting():
+    code = """
+import jax, sys
+before = dict(jax.config.values)
+import jaxcl
+assert "flax" not in sys.modules
+[getattr(jaxcl, name) for name in jaxcl.__all__]
+assert before.items() <= jax.config.values.items()
+jax.config.update("jax_num_cpu_devices", 2)  # refused once a backend has started
+print(len(jax.devices("cpu")))"""
+    assert python(code).strip() == "2"

@@ -1,0 +1,106 @@
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+from support import config, plan_of, simulate
+
+import jaxcl
+from jaxcl.engine.chunk import Trace
+from jaxcl.results import metrics
+
+R = np.array([[0.8, 0.1, 0.1], [0.9, 0.7, 0.2], [0.5, 0.6, 0.9]])
+
+
+def test_matrix_metrics():
+    expected = {
+        "forgetting": 0.25,
+        "backward_transfer": -0.2,
+        "forward_transfer": 0.05,
+        "average_incremental": 0.7556,
+    }
+    assert metrics.matrix_metrics(R, np.full(3, 0.1), np.arange(3)) == pytest.approx(expected, abs=1e-4)
+    assert (
+        metrics.matrix_metrics(np.array([[0.9, 0], [0.4, 0.8]]), np.zeros(2), np.arange(2))["forgetting"]
+        == 0.5
+    )
+
+
+def test_one_task_has_no_forgetting_or_transfer():
+    assert metrics.matrix_metrics(np.array([[0.9]]), np.zeros(1), np.arange(1)) == {
+        "average_incremental": 0.9
+    }
+
+
+def test_matrix_metrics_where_a_context_returns_and_one_never_comes():
+    found = metrics.matrix_metrics(R, np.full(3, 0.1), np.array([0, 1, 0]))
+    expected = {
+        "forgetting": 0.1,
+        "backward_transfer": -0.1,
+        "forward_transfer": 0,
+        "average_incremental": 2.15 / 3,
+    }
+    assert found == pytest.approx(expected)
+
+
+def test_anytime_accuracy_and_the_stability_gap():
+    scores = np.array([[0.1, 0.1], [0.6, 0.0], [0.9, 0.0], [0.3, 0.5], [0.8, 0.9]])
+    found = metrics.anytime_metrics(scores, np.arange(0, 10, 2), 2, np.arange(2), np.array([4, 8]))
+    assert found == pytest.approx(
+        {"anytime": (0.6 + 0.9 + 0.4 + 0.85) / 4, "lowest_old": 0.3, "stability_gap": 0.6}
+    )
+
+
+def test_naive_baselines():
+    assert metrics.naive_baselines(np.array([0, 0, 1, 1, 1]), False) == {
+        "last_label_accuracy": 0.75,
+        "majority_accuracy": 0.6,
+    }
+    assert metrics.naive_baselines(np.array([0.0, 2.0]), True) == {"last_value_rmse": 2, "mean_value_rmse": 1}
+
+
+class Logistic(nnx.Module):
+    def __init__(self, shape, outputs, rngs):
+        self.weight = nnx.Param(np.zeros((), np.float32))
+
+    def __call__(self, x):
+        return x * self.weight[...] * np.array([0, 1], np.float32)
+
+
+def test_cumulative_loss_is_taken_before_the_update():
+    data = (np.array([1.0, 1.0, 0.0]), np.array([1, 1, 0]))
+    settings = config(
+        {"kind": "recorded", "tasks": 1},
+        train={"learning_rate": 2, "batch_size": 1},
+        data=data,
+        model=Logistic,
+    )
+    curve = jaxcl.run(settings).curves
+    assert curve["cumulative_loss"].tolist() == pytest.approx([0.6931, 1.0064, 1.6996], abs=1e-4)
+    assert curve["online_examples"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("block", [1, 7, 128])
+def test_the_task_mean_and_the_pooled_accuracy_differ_at_any_test_batch(block, monkeypatch):
+    monkeypatch.setattr("jaxcl.engine.groups.BLOCK_ROWS", block)
+    y = np.random.default_rng(block).permutation(np.repeat([0, 1], [90, 10]))
+    settings = config({"tasks": 2}, train={"learning_rate": 0.0}, data=(np.ones(100), y) * 2, model=Logistic)
+    run = simulate(settings)[0].run
+    assert (run["final_accuracy"], run["pooled_accuracy"]) == (0.5, 0.9)
+
+
+def test_long_sums_keep_growing():
+    trace = Trace.empty(
+        plan_of({"kind": "permuted", "tasks": 1}, steps=1001), jaxcl.Evaluation(curve_points=1)
+    )
+    for step, loss in enumerate([2_097_152] + [0.1] * 1000):
+        trace.add_online(step, {"loss": np.float32([loss]), "rows": np.int32([1])})
+    assert trace.online["loss"].tolist() == pytest.approx([2_097_252], abs=1e-3)
+
+
+def test_error_bars_count_diverged_runs_without_averaging_them():
+    runs = pd.DataFrame({"scenario": "s", "method": [*"aaaab"], "seed": [0, 1, 2, 3, 0], "status": "ok"})
+    runs = runs.assign(final_accuracy=[0.7, 0.8, 0.9, 0.1, 0.5], status=["ok"] * 3 + ["diverged", "ok"])
+    many, single = jaxcl.Results(runs, None, None, None, {"swept": []}).summary().to_dict("records")
+    assert (many["runs"], many["diverged"]) == (4, 1)
+    assert (many["final_accuracy"], many["final_accuracy_ci95"]) == pytest.approx((0.8, 0.2484), abs=1e-4)
+    assert single["final_accuracy"] == 0.5 and np.isnan(single["final_accuracy_ci95"])
