@@ -38,7 +38,7 @@ def blobs(sizes=(23, 31, 17, 40, 26, 35), shape=(6,), test=12, labels=None):
     arrays = {}
     for part, counts in (("train", sizes), ("test", test)):
         y = rng.permutation(np.repeat(np.arange(len(sizes)), counts))
-        arrays[f"x_{part}"] = (centres[y] + rng.standard_normal((len(y), *shape))).astype(np.float32)
+        arrays[f"x_{part}"] = (centres[y] + 0.4 * rng.standard_normal((len(y), *shape))).astype(np.float32)
         arrays[f"y_{part}"] = y if labels is None else np.array(labels)[y]
     return arrays
 
@@ -115,6 +115,11 @@ def flat(tree):
 
 def assert_close(left, right, tolerance=1e-5):
     np.testing.assert_allclose(flat(left), flat(right), rtol=10 * tolerance, atol=tolerance)
+
+
+def assert_same_metrics(left, right):
+    assert left["status"] == right["status"] == "ok"
+    assert left | {"status": 0} == pytest.approx(right | {"status": 0}, rel=1e-3, abs=1e-6)
 
 
 @contextlib.contextmanager

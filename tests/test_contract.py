@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from support import PathIntegral, assert_close, blobs, config, flat, simulate
+from support import PathIntegral, assert_close, assert_same_metrics, blobs, config, flat, simulate
 
 import jaxcl
 from jaxcl.learners import METHODS
@@ -52,8 +52,7 @@ def test_a_lane_equals_its_run_alone_though_boundaries_fall_on_other_steps(name)
     assert len({tuple(run.trace.plan.stream.schedule.visits.stop) for run in lanes}) == SEEDS
     for lane, alone in zip(lanes, simulate(settings(CASES[name][0]), width=1), strict=True):
         assert_close(lane.state, alone.state, 1e-4)
-        assert lane.run == pytest.approx(alone.run, rel=1e-3, abs=1e-6)
-        assert lane.run["status"] == "ok"
+        assert_same_metrics(lane.run, alone.run)
 
 
 @each_method

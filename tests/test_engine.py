@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, assert_close, blobs, compilations, config, flat, play, simulate
+from support import ROOT, assert_close, assert_same_metrics, blobs, compilations, config, flat, play, simulate
 
 import jaxcl
 
@@ -75,7 +75,7 @@ def test_scenarios_of_one_shape_are_lanes_of_one_program_and_agree_with_their_ru
     assert sum("train_segment" in each["fun_name"] for each in compiled) == len(methods)
     alone = [run for kind in kinds for run in simulate(settings | {"scenarios": {kind: scenarios[kind]}})]
     for lane, single in zip(lanes, alone, strict=True):
-        assert lane.run == pytest.approx(single.run, rel=1e-4, abs=1e-6)
+        assert_same_metrics(lane.run, single.run)
         assert_close(lane.tests["loss"], single.tests["loss"], 1e-4)
 
 

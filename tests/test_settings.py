@@ -73,7 +73,7 @@ MISTAKES = [
     (config({"sizes": [4, 2]}), "sizes has 2 entries, but there are 3 tasks"),
     (config({"sizes": [1, 1, 1]}), "add up to 3"),
     (config({"class_order": [0, 1, 9]}), "Unknown label in class_order 9"),
-    (config({"class_order": "random"}), "Choose from: shuffled, sorted"),
+    (config({"class_order": "random"}), "Unknown class_order 'random'"),
     (config({"stay": 0.9}), "Unknown option 'stay'"),
     (config({"intensity": "continuous"}), "No drift here"),
     (config({"pattern": "open_ended"}), "may need"),

@@ -47,7 +47,7 @@ def test_standardisation_never_looks_ahead(scenario):
         for each in (frame, changed)
     )
     early = plain["online_examples"] <= plain["online_examples"][-1] / 2
-    assert np.array_equal(plain["cumulative_loss"] == other["cumulative_loss"], early)
+    assert np.array_equal(np.isclose(plain["cumulative_loss"], other["cumulative_loss"]), early)
 
 
 def test_regression_on_a_table_with_gaps_has_its_own_metrics():

@@ -20,6 +20,10 @@ class MultiHead(Strategy):
 
     head_per_task: ClassVar[bool] = True
 
+    def init(self, view: View) -> None:
+        # Refuses a model of fixed size before anything compiles.
+        view.network.output_axes()
+
     def gate(self, state: State, inputs: Inputs) -> Array | None:
         return inputs.outputs
 

@@ -38,8 +38,10 @@ class Material:
     def groups(self) -> int:
         return 1
 
-    def cut(self, weight: np.ndarray, selection: np.ndarray, rng: np.random.Generator) -> Cut:
-        """The pools for contexts that take each group in proportion to `weight` [context, group].
+    def cut(
+        self, member: np.ndarray, prior: np.ndarray | None, selection: np.ndarray, rng: np.random.Generator
+    ) -> Cut:
+        """Pools from the groups in `member` [context, group], in the proportions of `prior` [context, class].
 
         Contexts with the same `selection` number use the same examples. Others never share one.
         """
@@ -60,17 +62,25 @@ class Grouped(Material):
     def groups(self) -> int:
         return len(self.group_class)
 
-    def cut(self, weight: np.ndarray, selection: np.ndarray, rng: np.random.Generator) -> Cut:
+    def cut(
+        self, member: np.ndarray, prior: np.ndarray | None, selection: np.ndarray, rng: np.random.Generator
+    ) -> Cut:
         train_size, test_size = self.sizes
         train_start, test_start = (np.cumsum(self.sizes) - self.sizes.ravel()).reshape(2, -1)
-        share = weight[np.unique(selection, return_index=True)[1]]
-        edges = np.rint(np.cumsum(share, 0) / share.sum(0).max() * train_size).astype(np.int64)
+        distinct = np.unique(selection, return_index=True)[1]
+        # Each is the share of a group's examples that a context takes, up to a common factor.
+        if prior is None:
+            train_share = test_share = member / np.maximum(member[distinct].sum(0), 1)
+        else:
+            per_example = (prior / np.maximum(self.by_class(member * size), 1) for size in self.sizes)
+            train_share, test_share = (member * each[:, self.group_class] for each in per_example)
+        share = train_share[distinct]
+        edges = np.rint(np.cumsum(share, 0) / share.sum(0).max().clip(1e-30) * train_size).astype(np.int64)
         taken = np.diff(edges, axis=0, prepend=0)
         # Groups are stored shuffled, so turning them gives each seed its own subsets.
         first = (edges - taken + rng.integers(np.maximum(train_size, 1))) % np.maximum(train_size, 1)
         train = _pool(train_start, train_size, first[selection], taken[selection])
-        # The test set mirrors the context's own proportions.
-        tested = np.ceil(weight / weight.max(1, keepdims=True).clip(1e-30) * test_size - 1e-9)
+        tested = np.ceil(test_share / test_share.max(1, keepdims=True).clip(1e-30) * test_size - 1e-9)
         counts = self.by_class(taken[selection])
         return Cut(train, _pool(test_start, test_size, 0, tested), counts, counts + self.by_class(tested) > 0)
 
@@ -88,7 +98,9 @@ class Fixed(Material):
     stretches: Cut
     input_range: tuple[float, float] | None = None
 
-    def cut(self, weight: np.ndarray, selection: np.ndarray, rng: np.random.Generator) -> Cut:
+    def cut(
+        self, member: np.ndarray, prior: np.ndarray | None, selection: np.ndarray, rng: np.random.Generator
+    ) -> Cut:
         return self.stretches
 
 

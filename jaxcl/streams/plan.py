@@ -11,7 +11,7 @@ from jaxcl.streams.contexts import Contexts
 from jaxcl.streams.drifts import ClassIncremental
 from jaxcl.streams.drifts.base import Draft
 from jaxcl.streams.intensities import Continuous, Gradual
-from jaxcl.streams.material import Cut, Grouped, Material
+from jaxcl.streams.material import Cut, Material
 from jaxcl.streams.scenario import Scenario
 from jaxcl.streams.schedule import Pace, make_schedule
 from jaxcl.streams.stream import Form, Stream
@@ -50,8 +50,8 @@ def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pac
     selection = np.unique(np.stack([np.zeros(tasks), *draft.selectors]), axis=1, return_inverse=True)[
         1
     ].ravel()
-    cut = material.cut(_weights(draft, selection), selection, host_generator(seed, "examples"))
-    _check_pools(cut, material)
+    cut = material.cut(draft.member, draft.prior, selection, host_generator(seed, "examples"))
+    _check_pools(cut)
 
     outputs = np.zeros((tasks, len(draft.names or [0])), bool)
     outputs[cut.present.nonzero()[0], draft.labels[cut.present]] = True
@@ -104,17 +104,7 @@ def _draft(scenario: Scenario, material: Material, tasks: int, seed: int) -> Dra
     return draft
 
 
-def _weights(draft: Draft, selection: np.ndarray) -> np.ndarray:
-    """[context, group]: the share of each group's examples that a context takes, up to a common factor."""
-    if draft.prior is None:
-        users = draft.member[np.unique(selection, return_index=True)[1]].sum(0)
-        return draft.member / np.maximum(users, 1)
-    assert isinstance(draft.material, Grouped)
-    available = draft.material.by_class(draft.member * draft.material.sizes[0])
-    return draft.member * (draft.prior / np.maximum(available, 1))[:, draft.material.group_class]
-
-
-def _check_pools(cut: Cut, material: Material) -> None:
+def _check_pools(cut: Cut) -> None:
     for task in np.flatnonzero(cut.train.sizes == 0):
         raise InputError(f"Task {task} has no training example. Use fewer tasks or more data.")
     if cut.test.sizes.any():
