@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -105,8 +105,7 @@ class GradientLearner(Learner):
             if (movable := strategy.freeze(own, view, batch)) is not None:
                 update = jax.tree.map(lambda mask, change: jnp.where(mask, change, 0), movable, update)
 
-        memory = self._memory()
-        stored = memory.offer(state.memory, arrival, derive(world.key, "offer")) if memory else None
+        stored = self._remember(state.memory, arrival, world, gradients)
         after = GradientState(optax.apply_updates(state.params, update), optimizer, stored, state.strategies)
         predicted = restrict(logits[: len(stream.x)], self.predictor(state, world).active(arrival.as_at_test))
         return self._in_order(after, world, "after_step", stream, gradients, update), predicted
@@ -130,6 +129,15 @@ class GradientLearner(Learner):
 
     def _memory(self) -> Memory | None:
         return next(filter(None, (strategy.memory() for strategy in self.strategies)), None)
+
+    def _remember(self, stored: Any, arrival: Arrival, world: World, gradients: Params) -> Any:
+        memory = self._memory()
+        if memory is None:
+            return None
+        # Depending on a gradient puts the write after this step's reads. XLA would otherwise copy the
+        # whole memory at every step to keep them apart.
+        sound = ~jnp.isnan(min(jax.tree.leaves(gradients), key=jnp.size).ravel()[0])
+        return memory.offer(stored, replace(arrival, fresh=arrival.fresh & sound), derive(world.key, "offer"))
 
     def _active(self, state: GradientState, world: World, stream: Batch | None, rows: Inputs) -> Array | None:
         """The outputs that the training loss runs over."""
