@@ -94,7 +94,7 @@ def test_recall_and_view_loss_let_a_strategy_differentiate_on_memory():
         def project(self, state, view, gradients):
             return jax.tree.map(jnp.add, gradients, jax.grad(view.loss)(view.params, view.recall(8)))
 
-    own, plain = (simulate(config({}, method, {"epochs": 3}))[0].run for method in (OwnReplay(), "finetune"))
+    own, plain = (simulate(config({}, method, {"epochs": 10}))[0].run for method in (OwnReplay(), "finetune"))
     assert own["final_accuracy"] > plain["final_accuracy"] + 0.2
 
 
