@@ -113,10 +113,7 @@ def _method(entry: Any) -> Method:
 
 def _model(model: Any) -> Model | Sweep:
     if isinstance(model, Sweep):
-        return Sweep(
-            map(_model, model.values),
-            model.labels or [getattr(each, "__name__", each) for each in model.values],
-        )
+        return Sweep(map(_model, model.values), model.labels)
     if isinstance(model, Mapping):
         return _with_parts({"kind": "mlp", **model}, {"kind": MODELS}, set(), several=False)["kind"]
     return model if isinstance(model, Model) else UserModel.of(model)
@@ -164,13 +161,9 @@ def _with_parts(
             options[option] |= _with_sweeps(table[option])
             continue
         owners = [name for name, kind in kinds.items() if option in kind.model_fields]
-        if not owners and "train" in own and option in Train.model_fields:
-            raise InputError(f"{option} belongs to training. Write train.{option}.")
         if not owners:
-            raise unknown(
-                "option",
-                option,
-                [*own, *slots, *(field for kind in kinds.values() for field in kind.model_fields)],
+            raise _misplaced(
+                option, slots, [*own, *(field for kind in kinds.values() for field in kind.model_fields)]
             )
         if sum(max(len(choice.keys() & owners) for choice in choices) for choices in named.values()) > 1:
             raise InputError(
@@ -187,6 +180,18 @@ def _with_parts(
         parts = parts if several and slot == "kind" else [part[0] for part in parts]
         built[slot] = Sweep(parts, table[slot].values) if isinstance(table[slot], Sweep) else parts[0]
     return built
+
+
+def _misplaced(option: str, slots: dict[str, Kinds], known: list[str]) -> InputError:
+    if "train" in known and option in Train.model_fields:
+        return InputError(f"{option} belongs to training. Write train.{option}.")
+    for slot, kinds in slots.items():
+        for name, kind in kinds.items():
+            if option in kind.model_fields:
+                return InputError(
+                    f'{option} is an option of {slot} = "{name}". Set that, or remove {option}.'
+                )
+    return unknown("option", option, [*slots, *known])
 
 
 def _kinds(slot: str, value: Any, known: Kinds, several: bool) -> dict[str, type[Options]]:

@@ -19,7 +19,7 @@ from jaxcl.options import as_json, holds_user_code
 from jaxcl.results import store
 from jaxcl.results.assemble import assemble
 from jaxcl.results.record import make_record
-from jaxcl.results.results import Results, cell
+from jaxcl.results.results import Results
 from jaxcl.streams.card import make_card
 
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "numpy")
@@ -58,7 +58,7 @@ def cards(experiment: Experiment) -> list[dict[str, Any]]:
     for name, planner, chosen in experiment.planners:
         with located(f"scenarios.{name}"):
             plan = planner.plan(experiment.first_pace, False, experiment.seeds[0])
-        swept = {path[-1]: cell(value) for path, value in chosen.items()}
+        swept = {path[-1]: value for path, value in chosen.items()}
         found.append({"scenario": name, "swept": swept, "seed": experiment.seeds[0]} | make_card(plan))
     return found
 

@@ -78,6 +78,14 @@ class Experiment:
                                 self._setup(planner, *parts),
                             )
                         )
+        if all(planner.scenario.steps or planner.scenario.pattern.random for _, planner, _ in self.planners):
+            for _, name in {path for cell in cells for path in cell.chosen} & {
+                ("train", "epochs"),
+                ("train", "steps"),
+            }:
+                raise InputError(
+                    f"train.{name} is swept, but every scenario sets its own length. Sweep that instead."
+                )
         rows = len(self.seeds) * sum(_result_rows(cell.setup) for cell in cells)
         if rows > MAX_RESULT_ROWS:
             raise InputError(
@@ -98,6 +106,8 @@ class Experiment:
                 for catalog, data_chosen in [(None, {})] if generated else self.catalogs:
                     with located(f"scenarios.{name}"):
                         planners.append((name, Planner(scenario, catalog, cache), data_chosen | chosen))
+        if self.data and all(planner.material.origin == "generated" for _, planner, _ in planners):
+            raise InputError("data: Every scenario generates its own examples. Remove the data.")
         return planners
 
     @property

@@ -23,15 +23,23 @@ class Sweep:
         if isinstance(values, str | dict) or not isinstance(values, Iterable):
             raise InputError(f"A sweep takes a list of values, not {values!r}.")
         self.values = tuple(_plain(value) for value in values)
-        self.labels = None if labels is None else tuple(labels)
-        if not self.values:
-            raise InputError("A sweep needs at least one value.")
-        names = [repr(name) for name in self.labels or self.values]
-        if len(set(names)) < len(names):
-            raise InputError(f"A sweep lists a value twice: {', '.join(names)}. Remove the repeat.")
+        self._given_labels = None if labels is None else tuple(labels)
+        self.labels = tuple(map(label_of, self._given_labels or self.values))
+        if not self.values or len(self.labels) != len(self.values):
+            raise InputError(
+                "A sweep needs at least one value, and as many labels as values if it has labels."
+            )
+        if len(set(map(repr, self.labels))) < len(self.labels):
+            raise InputError(
+                f"A sweep has a value twice: {list(self.labels)}. Remove the repeat or, if they are "
+                "different objects, name them with labels=[...]."
+            )
+
+    def map(self, change: Callable[[Any], Any]) -> "Sweep":
+        return Sweep(map(change, self.values), self._given_labels)
 
     def __repr__(self) -> str:
-        return f"Sweep({list(self.labels or self.values)})"
+        return f"Sweep({list(self.labels)})"
 
 
 class Options(pydantic.BaseModel):
@@ -54,7 +62,11 @@ class Options(pydantic.BaseModel):
     # Inside a transformation the floats are tracers or placeholders, so their names are kept.
     _traced_names: tuple[str, ...] = ()
 
-    def __init__(self, /, **options: Any) -> None:
+    def __init__(self, /, *unnamed: Any, **options: Any) -> None:
+        if unnamed:
+            raise InputError(
+                f"{type(self).__name__} takes its options by name: {', '.join(type(self).model_fields)}."
+            )
         for name in options.keys() - type(self).model_fields.keys():
             raise unknown("option", name, type(self).model_fields)
         try:
@@ -79,7 +91,7 @@ class Options(pydantic.BaseModel):
     @classmethod
     def _validate_each(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
         if isinstance(value, Sweep):
-            return Sweep([validate(each) for each in value.values], value.labels)
+            return value.map(validate)
         return validate(_plain(value))
 
     def _flatten(self) -> tuple[list[Any], Any]:
@@ -99,7 +111,7 @@ class Options(pydantic.BaseModel):
 def variants(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, dict[tuple[str, ...], Any]]]:
     """Every combination of the sweeps inside `value`, each with the values chosen by their paths."""
     if isinstance(value, Sweep):
-        for label, each in zip(value.labels or value.values, value.values, strict=True):
+        for label, each in zip(value.labels, value.values, strict=True):
             for resolved, chosen in variants(each, path):
                 yield resolved, {path: label} | chosen
     elif not _swept(value):
@@ -118,6 +130,18 @@ def count_variants(value: Any) -> int:
     if isinstance(value, Sweep):
         return sum(count_variants(each) for each in value.values)
     return int(np.prod([count_variants(part) for part in _parts(value).values()], dtype=object))
+
+
+def label_of(value: Any) -> Any:
+    """A swept value as it stands in a table: a number, or text that tells it from the others."""
+    if isinstance(value, Options):
+        options = (f"{name}={label_of(part)}" for name, part in _parts(value).items())
+        return f"{type(value).__name__}({', '.join(options)})"
+    if type(value) in (tuple, list):
+        return f"[{', '.join(str(label_of(part)) for part in value)}]"
+    if value is None or isinstance(value, str | int | float | np.generic | Sweep):
+        return value
+    return str(value) if isinstance(value, PurePath) else getattr(value, "__name__", type(value).__name__)
 
 
 def as_json(value: Any) -> Any:

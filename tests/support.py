@@ -73,7 +73,8 @@ def simulate(settings, width=None):
 
 
 def plan_of(scenario, data=None, seed=0, method="finetune", **train):
-    settings = config(scenarios={"s": scenario}, data=blobs() if data is None else data, seeds=[seed])
+    generated = scenario["kind"] in ("sea", "hyperplane", "regression_teacher")
+    settings = config(scenarios={"s": scenario}, data=None if generated else data or blobs(), seeds=[seed])
     settings |= {"train": {"batch_size": 8} | train, "methods": {"m": {"kind": method}}}
     return build_experiment(settings).cells[0].setup.sample
 

@@ -6,7 +6,10 @@ import jaxcl
 
 
 def card(data=None, **scenario):
-    return jaxcl.describe(data=data or blobs(shape=(4, 4)), scenarios={"s": {"tasks": 3} | scenario})[0]
+    generated = scenario["kind"] in ("sea", "regression_teacher")
+    return jaxcl.describe(
+        data=None if generated else data or blobs(shape=(4, 4)), scenarios={"s": {"tasks": 3} | scenario}
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -15,13 +18,14 @@ def card(data=None, **scenario):
         ({"kind": "class_incremental"}, ["virtual_concept"], "incremental"),
         ({"kind": "class_incremental", "returning": 1}, ["virtual_concept"], "hybrid"),
         ({"kind": "class_prior", "imbalance": 1.2}, ["virtual_concept"], "lifelong"),
+        ({"kind": "class_incremental", "classes": [[0, 1], [2, 3], [0, 4]]}, ["virtual_concept"], "hybrid"),
         ({"kind": "permuted"}, ["domain"], "lifelong"),
         ({"kind": ["rotated", "noise", "contrast"]}, ["domain"], "lifelong"),
         ({"kind": "new_instances"}, ["domain"], "lifelong"),
         ({"kind": "relabelled", "fraction": 0.4}, ["real_concept"], "real_concept"),
         ({"kind": "refined"}, ["real_concept"], "real_concept"),
         ({"kind": "background"}, ["real_concept"], "real_concept"),
-        ({"kind": "sea"}, ["real_concept"], "real_concept"),
+        ({"kind": "sea", "tasks": 4}, ["real_concept"], "real_concept"),
         ({"kind": "criterion"}, ["criterion"], "real_concept"),
         (
             {"kind": ["class_incremental", "rotated", "relabelled"]},
@@ -54,7 +58,7 @@ def test_the_card_is_derived_from_the_contexts(scenario, kinds, kind_of_learning
         ({"kind": "rotated", "max_angle": 45}, 15),
         ({"kind": "relabelled", "fraction": 0.5}, 0.5),
         ({"kind": "class_prior", "tasks": 2, "priors": [[1, 1], [1, 3]], "data": blobs((500, 500))}, 0.25),
-        ({"kind": "sea"}, (81 - 64) / 200),
+        ({"kind": "sea", "tasks": 4}, (81 - 64) / 200),
         ({"kind": "regression_teacher", "turn": 60}, 1),
     ],
 )
@@ -68,6 +72,14 @@ def test_drift_sizes(scenario, size):
     [
         ({"kind": "class_incremental"}, "target criterion finite_world non_backtracking"),
         ({"kind": "relabelled", "pattern": "cyclic"}, "concept criterion finite_world closed_world cyclic"),
+        (
+            {"kind": "relabelled", "how": "flip", "tasks": 4},
+            "concept criterion finite_world closed_world cyclic",
+        ),
+        (
+            {"kind": "relabelled", "how": "flip", "pattern": "open_ended", "tasks": None},
+            "concept criterion finite_world closed_world",
+        ),
         ({"kind": "criterion", "pattern": "markov"}, "concept target finite_world closed_world"),
         (
             {"kind": "permuted", "pattern": "open_ended", "tasks": None},

@@ -38,7 +38,9 @@ def test_classes_that_return_bring_examples_not_seen_before():
 
 
 def test_classes_can_be_spelt_out():
-    rows = play(plan_of({"kind": "class_incremental", "classes": [[0, 1], [1, 4]]}))
+    plan = plan_of({"kind": "class_incremental", "classes": [[0, 1], [1, 4]]})
+    rows = play(plan)
+    assert plan.draft.names == (0, 1, 4) and set(rows.y) == {0, 1, 2}
     assert pd.crosstab(rows.context, rows.y).to_numpy().tolist() == [[23, 16, 0], [0, 15, 26]]
 
 
@@ -106,6 +108,10 @@ def test_noise_grows_and_an_example_keeps_its_own():
     assert np.array_equal(x[:, ::2], x[:, 1::2])
     np.testing.assert_allclose(noise.std(axis=(1, 2, 3)), [0, 1, 2], atol=0.04)
     assert abs(np.corrcoef(noise[1].ravel(), noise[2].ravel())[0, 1]) < 0.04
+
+
+def test_a_single_stage_has_the_full_size():
+    assert plan_of({"kind": "noise", "tasks": 2, "stages": 1}).draft.changes.noise.tolist() == [0.5, 0.5]
 
 
 def test_continuous_contrast_moves_at_every_row_from_the_first_value_to_the_last():
@@ -219,7 +225,11 @@ def test_emphasis_stresses_each_task_s_own_labels():
 
 @pytest.mark.parametrize(
     "scenario",
-    [{"kind": "sea"}, {"kind": "hyperplane", "intensity": "continuous"}, {"kind": "regression_teacher"}],
+    [
+        {"kind": "sea", "thresholds": [8, 9]},
+        {"kind": "hyperplane", "intensity": "continuous"},
+        {"kind": "regression_teacher"},
+    ],
 )
 def test_a_generator_yields_the_same_examples_at_any_batch_size(scenario):
     first, *others = (

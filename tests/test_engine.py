@@ -135,7 +135,7 @@ def test_a_seed_has_the_same_stream_and_weights_alone_among_others_and_under_any
 
 
 def test_joint_has_only_the_last_row_and_no_forgetting():
-    results = jaxcl.run(config({}, "joint", {"epochs": 4}, seeds=2))
+    results = jaxcl.run(config({}, "joint", {"epochs": 4}, seeds=2, evaluation={"every": 4}))
     assert np.isnan(results.matrix()).all(axis=(0, 2)).tolist() == [True, True, False]
     assert results.runs["final_accuracy"].min() > 0.8
     assert results.runs[["forgetting", "forward_transfer", "cumulative_loss"]].isna().all(axis=None)
@@ -165,6 +165,13 @@ def test_the_matrix_can_be_thinned_or_turned_off_and_periodic_tests_stay_out_of_
 def test_where_contexts_recur_the_matrix_is_checkpoints_by_contexts():
     assert jaxcl.run(config({"pattern": "cyclic", "cycles": 3})).matrix().shape == (1, 9, 3)
     assert jaxcl.run(config({"pattern": "markov", "length": 40}, seeds=2)).matrix().shape == (2, 20, 3)
+
+
+def test_metrics_that_need_a_test_before_or_after_each_visit_are_empty_without_one():
+    markov = simulate(config({"pattern": "markov", "stay": 0.5, "length": 20}))[0].run
+    gradual = simulate(config({"intensity": "gradual"}))[0].run
+    needing = {"forgetting", "forward_transfer", "context_cumulative_loss", "context_online_accuracy"}
+    assert (needing & markov.keys(), needing & gradual.keys()) == (set(), {"forgetting"})
 
 
 def test_the_caller_s_jax_settings_reach_the_workers():

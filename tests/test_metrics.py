@@ -104,3 +104,10 @@ def test_error_bars_count_diverged_runs_without_averaging_them():
     assert (many["runs"], many["diverged"]) == (4, 1)
     assert (many["final_accuracy"], many["final_accuracy_ci95"]) == pytest.approx((0.8, 0.2484), abs=1e-4)
     assert single["final_accuracy"] == 0.5 and np.isnan(single["final_accuracy_ci95"])
+
+
+def test_a_metric_that_only_some_seeds_have_says_how_many():
+    runs = pd.DataFrame({"scenario": "s", "method": "m", "seed": [0, 1, 2], "status": "ok"})
+    runs = runs.assign(stability_gap=[0.1, np.nan, 0.3], final_accuracy=0.5)
+    summary = jaxcl.Results(runs, None, None, None, {"swept": []}).summary()
+    assert summary.filter(like="_runs").to_dict("list") == {"stability_gap_runs": [2]}

@@ -18,6 +18,11 @@ class NeedsMemory(jaxcl.Strategy):
     needs: ClassVar = {"memory"}
 
 
+class Forgetful(jaxcl.Strategy):
+    def rehearse(self, state, view):
+        return view.recall(3)
+
+
 def with_batch_norm(shape, outputs, rngs):
     return nnx.Sequential(nnx.BatchNorm(6, rngs=rngs), nnx.Linear(6, outputs, rngs=rngs))
 
@@ -74,7 +79,24 @@ MISTAKES = [
     (config({"sizes": [1, 1, 1]}), "add up to 3"),
     (config({"class_order": [0, 1, 9]}), "Unknown label in class_order 9"),
     (config({"class_order": "random"}), "Unknown class_order 'random'"),
-    (config({"stay": 0.9}), "Unknown option 'stay'"),
+    (config({"stay": 0.9}), 'option of pattern = "markov"'),
+    (config({"kind": ["class_prior", "relabelled"], "intensity": "continuous"}), "could not jump"),
+    (config({"kind": "noise", "tasks": 1, "intensity": "continuous"}), "2 or more tasks"),
+    (
+        config({"kind": "criterion", "losses": ["hinge"], "stages": 1, "annotation": "none"}, "ewc"),
+        "needs task boundaries",
+    ),
+    (config({"steps": 2}, train={"epochs": {"sweep": [1, 2]}}), "sets its own length"),
+    (config({"kind": "hyperplane"}), "Remove the data"),
+    (config({"kind": "sea"}, data=None), "thresholds has 4 entries"),
+    (config({"kind": ["hyperplane", "recorded"]}, data=None), "no generator"),
+    (config({"pattern": "open_ended", "tasks": None}), "a higher stay"),
+    (config(train={"optimizer": optax.lbfgs}), "only gradients and weights"),
+    (
+        config(model=lambda shape, outputs, rngs: nnx.Linear(5, outputs, rngs=rngs)),
+        r"inputs of shape \[1, 6\]",
+    ),
+    (config(method=Forgetful()), "there is no memory"),
     (config({"intensity": "continuous"}), "No drift here"),
     (config({"pattern": "open_ended"}), "may need"),
     (config({"pattern": "sequence", "contexts": [0, 3]}), "0 to 2"),
@@ -84,8 +106,11 @@ MISTAKES = [
     (config({"kind": "recorded"}, train={"steps": 3}), "plays every row"),
     (config({"kind": "recorded"}, "joint"), "test_block"),
     (config({"kind": "domains"}), "no domain column"),
-    (config({"kind": ["regression_teacher", "relabelled"]}), "needs classes"),
-    (config({"kind": "regression_teacher"}, {"kind": "replay", "policy": "class_balanced"}), "needs classes"),
+    (config({"kind": ["regression_teacher", "relabelled"]}, data=None), "needs classes"),
+    (
+        config({"kind": "regression_teacher"}, {"kind": "replay", "policy": "class_balanced"}, data=None),
+        "needs classes",
+    ),
     (config({"kind": "permuted", "tasks": 20_000}), "evaluation.rows"),
     (config(data=None), "needs data"),
     (config(data=NAN), "NaN"),
@@ -139,7 +164,7 @@ def test_kinds_patterns_lists_and_data_can_be_swept():
         "test_fraction": 0.5,
         "scenario_kind": "noise",
         "pattern": "cyclic",
-        "hidden": (4, 4),
+        "hidden": "[4, 4]",
     }
     assert len(cells[-1].setup.sample.stream.schedule.visits.stop) == 12
 
@@ -150,6 +175,29 @@ def test_two_swept_options_of_one_name_get_their_own_columns():
         scenario={"kind": ["permuted", "relabelled"], "permuted": fractions, "relabelled": fractions}
     )
     assert [tuple(each.values()) for each in chosen] == [(0.5, 0.5), (0.5, 1), (1, 0.5), (1, 1)]
+
+
+def test_swept_objects_are_told_apart():
+    _, chosen = swept(methods={"m": jaxcl.Sweep([jaxcl.Finetune(), jaxcl.Joint(), jaxcl.Replay(capacity=3)])})
+    assert [each["method_kind"] for each in chosen] == ["Finetune()", "Joint()", "Replay(capacity=3)"]
+    with pytest.raises(jaxcl.InputError, match="labels="):
+        jaxcl.Sweep([optax.sgd(0.1), optax.adam(0.1)])
+
+
+def test_a_method_with_another_optimiser_does_not_inherit_momentum():
+    cells, _ = swept(train={"momentum": 0.9}, method={"kind": "finetune", "train": {"optimizer": "adam"}})
+    assert (cells[0].setup.train.momentum, cells[0].setup.train.learning_rate) == (None, 0.1)
+
+
+def test_mistakes_in_python_objects_are_named():
+    with pytest.raises(jaxcl.InputError, match="by name: capacity"):
+        jaxcl.Replay(200)
+    with pytest.raises(jaxcl.InputError, match="belongs to the scenario"):
+        jaxcl.Permuted(tasks=3)
+    with pytest.raises(jaxcl.InputError, match="Name it penalty"):
+
+        class Misspelt(jaxcl.Strategy):
+            def penality(self, state, params): ...
 
 
 def test_numpy_values_are_options_too():
@@ -167,5 +215,6 @@ def test_a_config_saved_on_windows_reads_the_same_and_its_paths_are_its_own(tmp_
 
 @pytest.mark.parametrize("file", sorted((ROOT / "experiments").glob("*.toml")), ids=lambda file: file.stem)
 def test_the_experiments_are_valid(file):
-    table = read_config(file) | {"data": {"source": "digits"}, "seeds": 1}
+    table = read_config(file)
+    table |= {"data": "digits" if "data" in table else None, "seeds": 1}
     assert {cell.method for cell in build_experiment(table).cells} == set(table["methods"])

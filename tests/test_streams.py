@@ -148,6 +148,12 @@ def test_recorded_test_blocks_end_each_window_and_never_reach_training():
     assert held_out(plan, 1).example.tolist() == list(range(90, 100))
 
 
+def test_a_recorded_window_does_not_announce_its_labels_but_a_task_does():
+    data = {"x": np.arange(8.0), "y": np.arange(8) // 4}
+    assert play(plan_of({"kind": "recorded", "tasks": 2}, data)).outputs.all()
+    assert (play(plan_of({"kind": "recorded"}, data | {"task": data["y"]})).outputs.sum(1) == 1).all()
+
+
 def test_recorded_is_cut_where_the_task_column_changes():
     data = {"x": np.arange(30.0), "y": np.arange(30) % 2, "task": np.repeat(["a", "b", "a"], [5, 15, 10])}
     assert plan_of({"kind": "recorded"}, data).cut.train.sizes.tolist() == [5, 15, 10]
@@ -177,6 +183,8 @@ PATTERNS = [{}, {"pattern": "cyclic"}, {"pattern": "markov", "stay": 0.7, "lengt
     st.integers(0, 99),
 )
 def test_any_composition_keeps_the_stream_s_promises(kinds, pattern, intensity, seed):
+    if intensity == "continuous" and "class_prior" in kinds:
+        kinds -= {"class_incremental", "permuted", "relabelled", "refined", "background"}
     kinds = [kind for kind in DRIFTS if kind in kinds or (kind, intensity) == ("contrast", "continuous")]
     scenario = (
         {"kind": kinds, "tasks": 3, "intensity": intensity} | pattern | {kind: DRIFTS[kind] for kind in kinds}

@@ -89,3 +89,9 @@ def test_real_streams_match_their_published_baselines(name, baselines):
     assert {key: round(100 * run[f"{key}_accuracy"], 2) for key in baselines} == baselines
     assert run["online_accuracy"] > 0.75 and run["online_examples"] == run["updates"]
     assert np.isnan(run["final_accuracy"])
+
+
+def test_the_untrained_row_is_taken_on_standardised_inputs():
+    data = jaxcl.Data(source=table().assign(y=np.arange(400) % 2)[["big", "tiny", "y"]], label="y")
+    losses = jaxcl.run(config({"tasks": 2}, data=data, seeds=2)).untrained(score="loss")
+    assert len(np.unique(losses)) == 4 and losses.max() < 2

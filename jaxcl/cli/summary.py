@@ -1,5 +1,6 @@
 """The table that ends a run."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -43,7 +44,7 @@ def print_summary(results: Results) -> None:
         headers = [HEADERS[name] + " %" * (name == "forgetting" and name in in_percent) for name in shown]
         grid = table("method", *headers, numbers_from=1)
         for row in rows.to_dict("records"):
-            cells = [_estimate(row[name], row.get(f"{name}_ci95"), name in in_percent) for name in shown]
+            cells = [_estimate(row, name, name in in_percent) for name in shown]
             grid.add_row(printable(_name(row, results.info["swept"])), *cells)
         seeds = rows["runs"].iloc[0]
         spread = f"mean ± 95% interval over {seeds} seeds" if seeds > 1 else "one seed"
@@ -64,9 +65,12 @@ def _name(row: dict[Any, Any], swept: list[str]) -> str:
     return "\n".join(lines + [f"({row['diverged']} of {row['runs']} diverged)"] * bool(row["diverged"]))
 
 
-def _estimate(mean: float, half_width: float | None, in_percent: bool) -> str:
+def _estimate(row: dict[Any, Any], name: str, in_percent: bool) -> str:
+    mean, half_width = row[name], row.get(f"{name}_ci95", math.nan)
     if pd.isna(mean):
         return ""
     scale, form = (100, ".1f") if in_percent else (1, ".0f" if 100 <= abs(mean) < 1e7 else "#.3g")
-    spread = "" if pd.isna(half_width) or half_width is None else f"±{half_width * scale:{form}}"
-    return f"{mean * scale:{form}}{spread}"
+    spread = "" if pd.isna(half_width) else f"±{half_width * scale:{form}}"
+    sound = row["runs"] - row["diverged"]
+    seeds = f" ({counted} seeds)" if (counted := row.get(f"{name}_runs", sound)) < sound else ""
+    return f"{mean * scale:{form}}{spread}{seeds}"

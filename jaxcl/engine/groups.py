@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcl.engine import testing
+from jaxcl.engine import testing, training
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.engine.lane import Lane, Program
 from jaxcl.errors import InputError
@@ -90,11 +90,14 @@ class Group:
         return dataclasses.replace(stream, form=self._form, contexts=contexts)
 
     def _rehearse(self) -> int:
-        """Traces a lane's start and one prediction, so that a mistake shows before anything compiles."""
+        """Traces one lane, so that a mistake shows before anything compiles. Gives the bytes of its state."""
         lanes = self.lanes(self.runs[:1], [self.runs[0][0].sample])
         carry, logits = testing.start_and_predict.eval_shape(self.program, lanes, self.source)
         if logits.shape[2:] != (self._form.problem.outputs,):
             raise InputError(f"The predictor must give logits [rows, {self._form.problem.outputs}].")
+        if self.program.owner:
+            steps = np.zeros(1, np.int32)
+            training.train_segment.eval_shape(self.program, lanes, self.source, carry, steps, steps)
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(carry))
 
 

@@ -12,7 +12,10 @@ from jaxcl.engine.scores import score_rows
 from jaxcl.engine.training import over_lanes, start
 from jaxcl.learners.learner import Predictor
 from jaxcl.streams.reader import Reader, Source
+from jaxcl.streams.scaler import Scaler
 from jaxcl.streams.stream import Handles, Stream
+
+PRIMING_ROWS = 256
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -41,7 +44,7 @@ def score_contexts(
     rows = program.test_block
 
     def one(stream: Stream, predictor: Predictor, carry: Carry, step: Array) -> dict[str, Array]:
-        reader = Reader(source, stream, carry.scaler)
+        reader = Reader(source, stream, carry.scaler and _primed(carry.scaler, stream, source, step))
         latest_context = stream.schedule.visits.context[stream.visit_at(step - 1)]
         latest_moment = stream.moment_at(jnp.maximum(step * stream.form.problem.batch_size - 1, 0))
 
@@ -78,3 +81,11 @@ def start_and_predict(program: Program, lanes: Lane, source: Source) -> tuple[Ca
     carry = start(program, lanes, source)
     predictors, _ = freeze(program, lanes, source, carry, carry.last_boundary)
     return carry, over_lanes(predict)(lanes.stream, predictors)
+
+
+def _primed(scaler: Scaler, stream: Stream, source: Source, step: Array) -> Scaler:
+    """Before training a scaler is empty and would blank every input, so that test borrows the first rows."""
+    slots = jnp.arange(PRIMING_ROWS, dtype=jnp.int32)
+    in_stream = slots < stream.schedule.visits.stop[-1] * stream.form.problem.batch_size
+    draw = stream.draw(slots, in_stream & (step == 0), source.order)
+    return scaler.updated(Reader(source, stream, None).raw(draw.handles.example), draw.fresh)

@@ -1,5 +1,7 @@
 """The protocol between the engine and anything that learns."""
 
+import difflib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol, TypeVar, get_args
@@ -7,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeVar, get_args
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, Problem
-from jaxcl.errors import unknown
+from jaxcl.errors import InputError, unknown
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
 from jaxcl.options import Options
@@ -66,6 +68,10 @@ class Learner(Options):
     needs: ClassVar[frozenset[Need] | set[Need]] = frozenset()
     """What the scenario must give. Overriding `end_task` implies "boundaries"."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        refuse_misspelt_hooks(cls, Learner)
+
     def requirements(self, train: Train) -> dict[Need, str]:
         """Every need, with the name of what has it."""
         return declared_needs(self, Learner)
@@ -83,6 +89,17 @@ class Learner(Options):
     def predictor(self, state: State, world: World) -> Predictor:
         """A function from inputs to logits, as a pytree such as `jax.tree_util.Partial`."""
         raise NotImplementedError
+
+
+def refuse_misspelt_hooks(subclass: type, base: type) -> None:
+    """A misspelt hook would never be called, and the run would look like any other."""
+    hooks = [name for name, value in vars(base).items() if inspect.isfunction(value) and name[0] != "_"]
+    for name, value in vars(subclass).items():
+        if inspect.isfunction(value) and name[0] != "_" and name not in hooks:
+            for hook in difflib.get_close_matches(name, hooks, n=1, cutoff=0.8):
+                raise InputError(
+                    f"{subclass.__name__}.{name} is no hook. Name it {hook}, or _{name} if it is a helper."
+                )
 
 
 def overrides(instance: object, base: type, method: str) -> bool:

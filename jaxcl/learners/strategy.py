@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxcl import randomness
 from jaxcl.batch import Batch, Inputs, Problem
-from jaxcl.learners.learner import Need, Past, State
+from jaxcl.learners.learner import Need, Past, State, refuse_misspelt_hooks
 from jaxcl.learners.memory import Memory
 from jaxcl.losses import restrict
 from jaxcl.models.network import Network, Params
@@ -69,6 +69,10 @@ class Strategy(Options):
     """What must be there. Overriding `end_task` implies "boundaries"."""
     head_per_task: ClassVar[bool] = False
     """Whether each task gets output units of its own, even for labels that tasks share."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        refuse_misspelt_hooks(cls, Strategy)
 
     def memory(self) -> Memory | None:
         """The memory that this strategy brings. A learner has at most one, which all may `recall`."""

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
+import jax
 import optax
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from jaxcl.errors import InputError, unknown
-from jaxcl.options import Options
+from jaxcl.options import Options, Sweep
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "rmsprop", "adagrad")
+WITH_MOMENTUM = ("sgd", "rmsprop")
 
 
 class Train(Options):
@@ -38,21 +40,35 @@ class Train(Options):
             raise unknown("optimizer", self.optimizer, OPTIMIZERS)
         if self.epochs and self.steps:
             raise InputError("Set epochs or steps, not both.")
-        if self.momentum is not None and self.optimizer not in ("sgd", "rmsprop"):
+        if self.momentum is not None and self.optimizer not in WITH_MOMENTUM:
             raise InputError("momentum belongs to the optimizers sgd and rmsprop. Remove it.")
         if ready and "learning_rate" in self.model_fields_set:
             raise InputError(
                 "A ready Optax optimiser has its own learning rate. Remove learning_rate, "
                 "or pass a function of it, such as optimizer=optax.lion."
             )
+        if not isinstance(self.optimizer, str):
+            try:
+                made, params = self.transformation(), {"weights": jax.ShapeDtypeStruct((2, 2), "float32")}
+                jax.eval_shape(lambda params: made.update(params, made.init(params), params), params)
+            except (TypeError, AttributeError) as error:
+                raise InputError(
+                    "optimizer must be an Optax optimiser that needs only gradients and weights, or a "
+                    f"function from the learning rate to one. This one failed with: {error}"
+                ) from error
+            except (ValueError, KeyError):
+                pass  # It may be tied to the structure of the real parameters, as a masked optimiser is.
 
     def overridden_by(self, other: "Train | None") -> "Train":
         changes = {} if other is None else {name: getattr(other, name) for name in other.model_fields_set}
         if changes.keys() & {"epochs", "steps"}:
             changes = {"epochs": None, "steps": None} | changes
-        kept = self.model_fields_set
-        if isinstance(changes.get("optimizer"), optax.GradientTransformation):
-            kept = kept - {"learning_rate", "momentum"}
+        # What the new optimiser cannot take is not inherited.
+        kept, optimizer = self.model_fields_set, changes.get("optimizer", "sgd")
+        if optimizer not in WITH_MOMENTUM and not isinstance(optimizer, Sweep):
+            kept = kept - {"momentum"}
+        if isinstance(optimizer, optax.GradientTransformation):
+            kept = kept - {"learning_rate"}
         return Train(**{name: getattr(self, name) for name in kept} | changes)
 
     def transformation(self) -> optax.GradientTransformation:

@@ -23,4 +23,4 @@ class Dense(nnx.Module):
 
 
 # For each kind of dense layer, the axis of its kernel that runs over outputs.
-OUTPUT_AXIS = {nnx.Linear: 1, Dense: 0}
+OUTPUT_AXIS: dict[type, int] = {nnx.Linear: 1, Dense: 0}

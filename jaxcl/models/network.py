@@ -75,9 +75,14 @@ class Network:
     def __call__(self, params: Params, x: Array, task: Array | None = None) -> Array:
         """Logits [rows, outputs], from each row's own head."""
         structure = self._abstract()[0]
-        if isinstance(structure, linen.Module):
-            return self._own_head(structure.apply({"params": params}, x), task)
-        return self._own_head(nnx.merge(structure, params)(x), task)
+        try:
+            is_linen = isinstance(structure, linen.Module)
+            units = structure.apply({"params": params}, x) if is_linen else nnx.merge(structure, params)(x)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The model fails on inputs of shape {list(x.shape)}, rows first: {error}"
+            ) from error
+        return self._own_head(units, task)
 
     def probe(
         self, params: Params, x: Array, task: Array | None, shifts: dict[Path, Array]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcl.results.record import Columns, Record
-from jaxcl.results.results import Results, cell
+from jaxcl.results.results import Results
 
 # Every table of runs has these, in this order. Other metrics follow where some run has them.
 STANDARD_COLUMNS = (
@@ -35,7 +35,7 @@ STANDARD_COLUMNS = (
 def assemble(names: Sequence[dict[str, Any]], records: Sequence[Record], info: dict[str, Any]) -> Results:
     """`names` gives each run's scenario, method, seed and swept values."""
     columns = dict.fromkeys(name for run in names for name in run)
-    labels = pd.DataFrame({name: _label_column([cell(run.get(name)) for run in names]) for name in columns})
+    labels = pd.DataFrame({name: _label_column([run.get(name) for run in names]) for name in columns})
     measured = pd.DataFrame([record.run for record in records])
     measured = measured.reindex(
         columns=[*STANDARD_COLUMNS, *sorted(measured.columns.difference(STANDARD_COLUMNS))]

@@ -25,7 +25,7 @@ def anytime_metrics(
 ) -> dict[str, float]:
     """From `scores` [test, context], taken at `steps` of a stream whose visits end at `stops`."""
     contexts, first = np.unique(visited, return_index=True)
-    scores, begun = scores[:, contexts], steps[:, None] > np.append(0, stops)[first]
+    scores, begun = scores[:, contexts], steps[:, None] > np.r_[0, stops][first]
     metrics = {}
     if (periodic := (steps > 0) & (steps % every == 0)).any():
         metrics["anytime"] = scores[periodic].mean(1, where=begun[periodic]).mean()

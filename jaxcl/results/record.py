@@ -70,15 +70,19 @@ def _through_time(trace: Trace, scores: dict[str, np.ndarray]) -> dict[str, floa
     unit, sign = ("accuracy", 1) if "accuracy" in scores else ("rmse", -1)
     quality = sign * scores[unit]
     found: dict[str, float] = {}
-    # A thinned matrix would miss peaks, and so understate forgetting.
-    if np.isin(visits.stop, steps).all():
+    # Without a row for every visit the peaks would be missed, and forgetting understated.
+    if not trace.plan.scenario.pattern.random and len(trace.checkpoints.rows) == len(visits.stop):
         before, after = np.searchsorted(steps, (visits.start, visits.stop))
         found |= metrics.matrix_metrics(quality[after], quality[0], visits.context)
-        rows = np.diff(
-            np.cumsum(trace.online["rows"])[np.searchsorted(trace.curve_steps, visits.stop)], prepend=0
-        )
-        found["context_cumulative_loss"] = rows @ scores["loss"][before, visits.context]
-        found["context_online"] = quality[before, visits.context].mean()
+        if trace.plan.stream.schedule.blend is None:
+            so_far = np.cumsum(trace.online["rows"])[np.searchsorted(trace.curve_steps, visits.stop)]
+            found["context_cumulative_loss"] = (
+                np.diff(so_far, prepend=0) @ scores["loss"][before, visits.context]
+            )
+            found["context_online"] = quality[before, visits.context].mean()
+        else:
+            # By the time that a gradual visit begins, its context has been trained on.
+            found.pop("forward_transfer", None)
     if trace.every:
         found |= metrics.anytime_metrics(quality, steps, trace.every, visits.context, visits.stop)
     for level in found.keys() & {"average_incremental", "context_online", "anytime", "lowest_old"}:
@@ -100,7 +104,8 @@ def _tests(trace: Trace, scores: dict[str, np.ndarray]) -> Columns:
     if not scores:
         return {}
     (steps, rows), contexts = trace.checkpoints, scores["loss"].shape[1]
-    row = np.where(np.isin(steps, rows), np.searchsorted(rows, steps), np.nan)
+    in_matrix = np.isin(steps, rows[-1:] if trace.plan.stream.form.joint else rows)
+    row = np.where(in_matrix, np.searchsorted(rows, steps), np.nan)
     places = {
         "step": steps.repeat(contexts),
         "row": row.repeat(contexts),

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from jaxcl.errors import InputError, listed, unknown
+from jaxcl.options import label_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +36,7 @@ class Results:
         for name, value in where.items():
             if name not in chosen:
                 raise unknown("column", name, chosen.columns)
-            matching = chosen[chosen[name].isin([value, cell(value), str(cell(value))])]
+            matching = chosen[chosen[name].isin([label_of(value), str(label_of(value))])]
             if matching.empty:
                 raise unknown(name, value, chosen[name].dropna().unique())
             chosen = matching
@@ -87,7 +88,8 @@ class Results:
     def summary(self) -> pd.DataFrame:
         """Over seeds: each metric's mean and `METRIC_ci95`, the half-width of its 95% interval (Student's t).
 
-        `runs` counts all runs and `diverged` those that are left out of the means.
+        `runs` counts all runs and `diverged` those that are left out of the means. A metric that has a
+        meaning for only some seeds comes with their number, `METRIC_runs`.
         """
         keys = ["scenario", "method", *self.info["swept"]]
         names = self.runs.columns.drop([*keys, "seed", "status"])
@@ -99,8 +101,12 @@ class Results:
         means, errors, counts = groups[names].mean(), groups[names].sem(), groups[names].count()
         widths = (errors * stdtrit(counts.to_numpy() - 1, 0.975)).add_suffix("_ci95")
         totals = pd.DataFrame({"runs": groups.size(), "diverged": groups["diverged"].sum()})
-        order = [column for name in names for column in (name, f"{name}_ci95")]
-        return pd.concat([totals, pd.concat([means, widths], axis=1)[order]], axis=1).reset_index()
+        partial = ((counts > 0) & counts.lt(totals["runs"] - totals["diverged"], axis=0)).any()
+        estimates = pd.concat([means, widths, counts.loc[:, partial].add_suffix("_runs")], axis=1)
+        order = [
+            name + suffix for name in names for suffix in ("", "_ci95", "_runs") if name + suffix in estimates
+        ]
+        return pd.concat([totals, estimates[order]], axis=1).reset_index()
 
     def _tests_of(
         self, scenario: str | None, method: str | None, score: str | None, where: dict[str, Any]
@@ -120,10 +126,3 @@ class Results:
         if score not in scores:
             raise unknown("score", score, scores)
         return tests, runs, score
-
-
-def cell(value: Any) -> Any:
-    """A swept value as it stands in a table: a list becomes text."""
-    if isinstance(value, tuple | list):
-        return f"[{', '.join(str(cell(part)) for part in value)}]"
-    return value if value is None or isinstance(value, str | int | float | np.generic) else str(value)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxcl.streams.material import Grouped
 from jaxcl.streams.patterns import OpenEnded
-from jaxcl.streams.plan import Plan
+from jaxcl.streams.plan import Plan, present_labels
 
 MOST_LISTED = 100
 # Classes differ a little in size by nature. Below this distance that is no drift, unless it was designed.
@@ -20,11 +21,11 @@ Effect = tuple[str, float, str]
 def make_card(plan: Plan) -> dict[str, Any]:
     """Plain data. Long lists are cut, but the verdicts come from the whole stream."""
     visits, form = plan.stream.schedule.visits, plan.stream.form
-    path, drifts = visits.context, _drifts(plan)
+    path, drifts = _first_alike(plan)[visits.context], _drifts(plan)
     kinds = {effect["kind"] for drift in drifts for effect in drift["effects"]}
     recorded = form.origin == "recorded"
     return {
-        "type": "unknown" if recorded else _scenario_type(plan, drifts, kinds),
+        "type": "unknown" if recorded else _scenario_type(plan, path, kinds),
         "kinds": sorted(kinds),
         "annotation": form.annotation,
         "intensity": type(plan.scenario.intensity).__name__.lower(),
@@ -35,13 +36,25 @@ def make_card(plan: Plan) -> dict[str, Any]:
         "drift_count": len(drifts),
         "drifts": drifts[:MOST_LISTED],
         "stay_probability": 1 - np.count_nonzero(np.diff(path)) / max(plan.steps - 1, 1),
-        "assumptions": _assumptions(plan, kinds) | (_UNKNOWN_IF_RECORDED if recorded else {}),
+        "assumptions": _assumptions(plan, path, kinds) | (_UNKNOWN_IF_RECORDED if recorded else {}),
     }
 
 
 _UNKNOWN_IF_RECORDED = dict.fromkeys(
     ("target_stationarity", "finite_world", "non_backtracking", "closed_world", "cyclic")
 )
+
+
+def _first_alike(plan: Plan) -> np.ndarray:
+    """For each context, the first one with the same examples, labels and changes."""
+    tables = jax.tree.leaves(
+        (plan.selection, plan.cut.train.group_start, plan.draft.labels, plan.draft.changes)
+    )
+    first: dict[bytes, int] = {}
+    contents = (
+        b"".join(table[context].tobytes() for table in tables) for context in range(len(plan.selection))
+    )
+    return np.array([first.setdefault(content, context) for context, content in enumerate(contents)])
 
 
 def _context(plan: Plan, context: int, classes: np.ndarray) -> dict[str, Any]:
@@ -149,27 +162,26 @@ def _teacher_effect(plan: Plan, old: int, new: int) -> Effect:
     return "real_concept", changed.mean(), "of the inputs change label"
 
 
-def _scenario_type(plan: Plan, drifts: list[dict[str, Any]], kinds: set[str]) -> str:
+def _scenario_type(plan: Plan, path: np.ndarray, kinds: set[str]) -> str:
     """By the "Specifications" of sections 6.1 to 6.3."""
-    outputs = plan.stream.contexts.outputs
-    old, new = (outputs[[drift[side] for drift in drifts if drift["effects"]]] for side in ("from", "to"))
+    labels = present_labels(plan.draft, plan.cut)
     if not kinds:
         return "stationary"
     if kinds <= {"real_concept", "criterion"}:
         return "real_concept"
-    if kinds == {"virtual_concept"} and not (old & new).any():
+    if kinds == {"virtual_concept"} and labels[np.unique(path)].sum(0).max() == 1:
         return "incremental"
-    if kinds <= {"virtual_concept", "domain"} and not (new & ~old).any():
+    if kinds <= {"virtual_concept", "domain"} and not (labels[path[1:]] & ~labels[path[:-1]]).any():
         return "lifelong"
     return "hybrid"
 
 
-def _assumptions(plan: Plan, kinds: set[str]) -> dict[str, bool | None]:
+def _assumptions(plan: Plan, visited: np.ndarray, kinds: set[str]) -> dict[str, bool | None]:
     """Those of sections 5.1 and 5.2."""
-    form, visited = plan.stream.form, plan.stream.schedule.visits.context
-    path = visited[np.diff(visited, prepend=-1) != 0]
-    distinct, outputs = len(np.unique(path)), plan.stream.contexts.outputs[path]
-    open_ended = isinstance(plan.scenario.pattern, OpenEnded)
+    form, path = plan.stream.form, visited[np.diff(visited, prepend=-1) != 0]
+    distinct, outputs = len(np.unique(path)), present_labels(plan.draft, plan.cut)[path]
+    ever_new = distinct == len(np.unique(plan.stream.schedule.visits.context))
+    open_ended = isinstance(plan.scenario.pattern, OpenEnded) and ever_new
     timed_by_chance = len(visited) > 1 and plan.scenario.pattern.random
     return {
         "concept_stationarity": bool((outputs == outputs[0]).all()),

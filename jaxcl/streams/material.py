@@ -1,7 +1,7 @@
 """What contexts are cut from: a dataset sorted into groups, its rows in order, or a generator."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ class Material:
     input_shape: tuple[int, ...]
     classes: tuple[Label, ...] | None
     """None for regression."""
+    announces_labels: bool = field(default=True, kw_only=True)
+    """Whether a task's label tells which labels it has. In an arbitrary window that would look ahead."""
 
     @property
     def groups(self) -> int:
@@ -131,7 +133,7 @@ class Catalog:
         base = ("sampled", self._source._replace(order=order), data.x.shape[1:], data.classes)
         return Grouped(*base, cells % classes, cells // classes, column.values if column else (), sizes)  # type: ignore[arg-type]
 
-    def _windows(self, edges: tuple[int, ...], test_share: float) -> Fixed:
+    def _windows(self, edges: tuple[int, ...], test_share: float, real_tasks: bool) -> Fixed:
         """Consecutive rows between `edges`, each window ending in its own test block."""
         data, start, length = self.dataset, np.array(edges[:-1]), np.diff(edges)
         held_out = np.ceil(length * test_share - 1e-9).astype(np.int64)
@@ -143,7 +145,9 @@ class Catalog:
 
         train, test = stretches(start, length - held_out), stretches(start + length - held_out, held_out)
         cut = Cut(train, test, counts(length - held_out), counts(length) > 0)
-        return Fixed("recorded", self._source, data.x.shape[1:], data.classes, cut)
+        return Fixed(
+            "recorded", self._source, data.x.shape[1:], data.classes, cut, announces_labels=real_tasks
+        )
 
     def _class_codes(self) -> np.ndarray:
         return np.zeros(len(self.dataset.y), np.int32) if self.dataset.classes is None else self.dataset.y

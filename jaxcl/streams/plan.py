@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from jaxcl.batch import Problem
@@ -12,6 +13,7 @@ from jaxcl.streams.drifts import ClassIncremental
 from jaxcl.streams.drifts.base import Draft
 from jaxcl.streams.intensities import Continuous, Gradual
 from jaxcl.streams.material import Cut, Material
+from jaxcl.streams.patterns import OpenEnded
 from jaxcl.streams.scenario import Scenario
 from jaxcl.streams.schedule import Pace, make_schedule
 from jaxcl.streams.stream import Form, Stream
@@ -35,8 +37,7 @@ class Plan:
     @property
     def truth_changes(self) -> bool:
         """Whether contexts disagree on the label of an input."""
-        tables = (self.draft.labels, self.draft.changes.teacher)
-        return any(table is not None and (table != table[0]).any() for table in tables)
+        return _varies(self.draft.labels, self.draft.changes.teacher)
 
     def classes_by_context(self) -> list[np.ndarray]:
         """Each context's classes as places in the data's, in the scenario's own order."""
@@ -53,8 +54,7 @@ def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pac
     cut = material.cut(draft.member, draft.prior, selection, host_generator(seed, "examples"))
     _check_pools(cut)
 
-    outputs = np.zeros((tasks, len(draft.names or [0])), bool)
-    outputs[cut.present.nonzero()[0], draft.labels[cut.present]] = True
+    outputs = present_labels(draft, cut) | (not material.announces_labels)
     contexts = Contexts(cut.train, cut.test, draft.labels.astype(np.int32), outputs, draft.changes)
     schedule = make_schedule(scenario, contexts, material.origin, pace, _blend(scenario, draft), seed)
 
@@ -78,13 +78,25 @@ def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pac
         material.origin,
         annotation,
         scenario.test_outputs,
-        has_boundaries=annotation != "none" or draft.changes.criterion is not None,
+        has_boundaries=annotation != "none" or _varies(*draft.changes.criterion or ()),
         continuous=isinstance(scenario.intensity, Continuous),
         joint=False,
         input_range=getattr(material, "input_range", None),
     )
     stream = Stream(form, root_key(seed), contexts, schedule, np.float32(draft.label_noise))
     return Plan(scenario, draft, cut, selection, stream)
+
+
+def present_labels(draft: Draft, cut: Cut) -> np.ndarray:
+    """[context, label]: which labels occur."""
+    present = np.zeros((len(draft.labels), len(draft.names or [0])), bool)
+    present[cut.present.nonzero()[0], draft.labels[cut.present]] = True
+    return present
+
+
+def _varies(*tables: np.ndarray | None) -> bool:
+    """Whether any table differs between contexts."""
+    return any(table is not None and (table != table[0]).any() for table in tables)
 
 
 def _draft(scenario: Scenario, material: Material, tasks: int, seed: int) -> Draft:
@@ -96,7 +108,14 @@ def _draft(scenario: Scenario, material: Material, tasks: int, seed: int) -> Dra
     labels = np.tile(np.arange(classes), (tasks, 1))
     draft = Draft(material, np.ones((tasks, material.groups), bool), labels, material.classes)
     for drift in scenario.drifts:
-        drift.apply(draft, drift.stages_over(tasks), host_generator(seed, type(drift).__name__))
+        try:
+            drift.apply(draft, drift.stages_over(tasks), host_generator(seed, type(drift).__name__))
+        except InputError as error:
+            if scenario.tasks or not isinstance(scenario.pattern, OpenEnded):
+                raise
+            raise InputError(
+                f"This open-ended stream may need {tasks} tasks; a higher stay needs fewer. {error}"
+            ) from None
     if draft.changes.criterion and draft.changes.criterion.scale.shape[1] != len(draft.names or [0]):
         raise InputError(
             "A drift listed after criterion changes the labels that it weighs. List criterion last."
@@ -120,10 +139,16 @@ def _blend(scenario: Scenario, draft: Draft) -> Gradual | None:
             raise InputError("A recorded stream keeps its order, so it cannot be gradual. Remove intensity.")
         return intensity
     if isinstance(intensity, Continuous):
-        if draft.prior is not None and (draft.prior != draft.prior[0]).any():
+        if _varies(draft.prior):
+            if _varies(draft.member, draft.labels, draft.changes.permutation):
+                raise InputError(
+                    "A moving prior mixes neighbouring tasks, whose classes, labels or permutations then "
+                    'could not jump. Use intensity = "gradual" with window = 1.0 to mix everything.'
+                )
             return Gradual(window=1.0)
-        if all(table is None for table in draft.changes._replace(permutation=None)):
+        if not _varies(*jax.tree.leaves(draft.changes._replace(permutation=None))):
             raise InputError(
-                'No drift here has a value that could move at every step. Use intensity = "gradual".'
+                "No drift here has a value that moves from task to task. Use 2 or more tasks and a kind "
+                'such as rotated, or intensity = "gradual".'
             )
     return None

@@ -36,7 +36,9 @@ def make_schedule(
         lap = -(-size // batch) * batch
         steps = lap // batch * min(pace.epochs or 1, MAX_ROWS + 1)
     elif origin == "recorded":
-        raise InputError("A recorded stream plays every row, so it takes epochs and not a number of steps.")
+        raise InputError(
+            "A recorded stream plays every row, so it takes epochs, not steps or a random pattern."
+        )
     else:
         lap = size = steps * batch if origin == "generated" else size
     limit = MAX_BLENDED_ROWS if blend else MAX_ROWS

@@ -60,8 +60,12 @@ class Stages:
     count: int
 
     def spread(self) -> np.ndarray:
-        """[context]: from 0 at the first stage to 1 at the last."""
-        return self.of / max(self.count - 1, 1)
+        """[context]: from 0 at the first stage to 1 at the last or only one."""
+        return np.linspace(1, 0, self.count)[::-1][self.of]
+
+    def in_turn(self, option: str, values: Sequence[Any]) -> np.ndarray:
+        """A list option that is repeated to give an entry for each stage."""
+        return np.resize(values if len(values) < self.count else self.given(option, values), self.count)
 
     def given(self, option: str, values: Sequence[Any]) -> Sequence[Any]:
         """A list option, which must have one entry for each stage."""
@@ -78,6 +82,13 @@ class Drift(Options):
 
     stages: PositiveInt | tuple[NonNegativeInt, ...] | None = None
     """How many states the drift goes through, if fewer than the tasks; or each task's state."""
+
+    def __init__(self, /, *unnamed: Any, **options: Any) -> None:
+        for name in options.keys() & {"tasks", "pattern", "intensity", "annotation", "steps"}:
+            raise InputError(
+                f"{name} belongs to the scenario: jaxcl.Scenario({type(self).__name__}(), {name}=...)."
+            )
+        super().__init__(*unnamed, **options)
 
     def material(self, catalog: Catalog | None, tasks: int | None) -> Material | None:
         """What the contexts are cut from, if this drift decides that."""

@@ -32,10 +32,10 @@ class CriterionDrift(Drift):
     def apply(self, draft: Draft, stages: Stages, rng: np.random.Generator) -> None:
         scale, mix = plain_criterion(stages.count, len(draft.names or [0]))
         known = list(REGRESSION_LOSSES if draft.names is None else CLASSIFICATION_LOSSES)
-        if losses := self.losses or (known if draft.names is None else None):
+        if losses := self.losses or (known[: stages.count] if draft.names is None else None):
             for name in set(losses) - set(known):
                 raise unknown("loss", name, known)
-            mix = np.eye(len(known))[np.resize([known.index(name) for name in losses], stages.count)]
+            mix = np.eye(len(known))[stages.in_turn("losses", [known.index(name) for name in losses])]
         if self.emphasis or self.label_weights is not None or not losses:
             scale = self._weights(len(self._labelled(draft.names)), stages, rng)
         draft.change("criterion", Criterion(scale[stages.of], mix[stages.of]))

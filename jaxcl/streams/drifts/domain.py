@@ -41,7 +41,7 @@ class Permuted(Drift):
 class Rotated(Drift):
     """Each task turns the images anticlockwise by its own angle."""
 
-    angles: Literal["even", "random"] | tuple[float, ...] = "even"
+    angles: Literal["even", "random"] | Annotated[tuple[float, ...], Field(min_length=1)] = "even"
     """Degrees: evenly spaced from 0 to below max_angle, drawn from that range by the seed, or listed."""
     max_angle: float = 180.0
 

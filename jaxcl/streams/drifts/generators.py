@@ -71,7 +71,7 @@ class SEA(Generator):
         return 3
 
     def teachers(self, stages: Stages, rng: np.random.Generator) -> np.ndarray:
-        return np.array([[-1.0, -1.0, 0.0, bound] for bound in np.resize(self.thresholds, stages.count)])
+        return np.array([[-1.0, -1.0, 0.0, bound] for bound in stages.in_turn("thresholds", self.thresholds)])
 
 
 class TurningTeacher(Generator):

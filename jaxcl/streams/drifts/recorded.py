@@ -21,7 +21,14 @@ class Recorded(Drift):
             raise InputError("recorded has no stages. Set tasks to the number of windows.")
 
     def material(self, catalog: Catalog | None, tasks: int | None) -> Material | None:
-        return catalog.windows(self._edges(catalog, tasks), self.test_block) if catalog else None
+        if catalog is None:
+            raise InputError(
+                "recorded plays the rows of [data]. Name some data, and list no generator with it."
+            )
+        edges = self._edges(catalog, tasks)
+        return catalog.windows(
+            edges, self.test_block, catalog.dataset.task is not None and edges == self._edges(catalog, None)
+        )
 
     def own_stages(self, catalog: Catalog | None) -> int | None:
         return len(self._edges(catalog, None)) - 1 if catalog else None

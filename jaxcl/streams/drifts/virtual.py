@@ -41,6 +41,10 @@ class ClassIncremental(Drift):
         draft.class_order = np.array(list(dict.fromkeys(np.concatenate(tasks))))
         if self.shared_outputs:
             self._share_outputs(draft, tasks)
+        elif len(used := np.sort(draft.class_order)) < len(names) and not draft.relabelled:
+            # Classes that no task has get no output.
+            draft.labels = np.searchsorted(used, draft.labels).clip(max=len(used) - 1)
+            draft.names = tuple(names[place] for place in used)
         for task in range(len(tasks) - 1, 0, -1) if self.returning else ():
             earlier = np.concatenate(tasks[:task])
             tasks[task] = np.append(tasks[task], rng.permutation(earlier)[: self.returning])
