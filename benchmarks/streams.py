@@ -36,14 +36,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     dataset = jaxcl.Data(source=arguments.data).load()
-    arrays = {"x": dataset.x, "y": dataset.y}
     compiled: list[str] = []
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
 
     def microseconds_per_step(scenario: dict[str, Any]) -> float:
         start = time.perf_counter()
         jaxcl.run(
-            data=arrays,
+            data=dataset,
             scenarios={"s": scenario | {"steps": STEPS // scenario["tasks"]}},
             methods={"m": {"kind": arguments.method}},
             model={"hidden": arguments.hidden},

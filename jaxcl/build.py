@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcl.data import Data
+from jaxcl.data import Data, Dataset
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.errors import InputError, listed, located, unknown
 from jaxcl.experiment import MAX_RUNS, Experiment
@@ -66,8 +66,8 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def _data(data: Any) -> Data | None:
-    if data is None or isinstance(data, Data):
+def _data(data: Any) -> Data | Dataset | None:
+    if data is None or isinstance(data, Data | Dataset):
         return data
     is_settings = isinstance(data, Mapping) and not any(hasattr(value, "shape") for value in data.values())
     return (

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from jaxcl.data import Data
+from jaxcl.data import Data, Dataset
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.engine.groups import Setup
 from jaxcl.errors import InputError, located
@@ -42,7 +42,7 @@ class Cell:
 @dataclass(frozen=True)
 class Experiment:
     seeds: tuple[int, ...]
-    data: Data | None
+    data: Data | Dataset | None
     scenarios: dict[str, Scenario]
     methods: dict[str, Method]
     model: Model | Sweep
@@ -52,9 +52,9 @@ class Experiment:
     @functools.cached_property
     def catalogs(self) -> list[tuple[Catalog | None, Chosen]]:
         with located("data"):
-            return [
-                (data and Catalog(data.load()), chosen) for data, chosen in variants(self.data, ("data",))
-            ]
+            resolved = variants(self.data, ("data",))
+            loaded = [(data.load() if isinstance(data, Data) else data, chosen) for data, chosen in resolved]
+        return [(Catalog(dataset) if dataset else None, chosen) for dataset, chosen in loaded]
 
     @functools.cached_property
     def cells(self) -> list[Cell]:

@@ -66,7 +66,8 @@ def test_a_different_experiment_never_overwrites(stored, tmp_path, change, messa
 
 def test_the_same_experiment_is_read_back_without_running(stored, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxcl.conduct.run_groups", None)
-    pd.testing.assert_frame_equal(jaxcl.run(SETTINGS, out=tmp_path).runs, stored.runs)
+    dataset = jaxcl.Data(source=SETTINGS["data"]).load()
+    pd.testing.assert_frame_equal(jaxcl.run(SETTINGS, data=dataset, out=tmp_path).runs, stored.runs)
 
 
 def test_other_people_s_files_and_a_second_writer_are_refused(tmp_path):

@@ -1,6 +1,5 @@
-"""jaxcl's side: a whole `jaxcl.run` call, checks and result tables included, cold and then warm."""
+"""jaxcl's side: a whole `jaxcl.run` call on a loaded dataset, cold and then warm."""
 
-import numpy as np
 from job import Job, Timing, now, peak_bytes
 
 import jaxcl
@@ -8,12 +7,12 @@ import jaxcl
 
 def main() -> None:
     job = Job.from_arguments()
-    arrays = dict(np.load(job.data))
+    dataset = jaxcl.Data(source=job.data).load()
 
     def timed(seeds: range) -> tuple[float, float]:
         start = now()
         results = jaxcl.run(
-            data=arrays,
+            data=dataset,
             scenarios={
                 "split": jaxcl.Scenario(jaxcl.ClassIncremental(class_order="sorted"), tasks=job.tasks)
             },
