@@ -68,10 +68,12 @@ def median(timings: list[Timing]) -> Timing:
 
 def compare(job: Job, peers: str, repeats: int) -> dict[str, tuple[int, Timing]]:
     """Each side's seeds and timing. PyTorch's best form and jaxcl take turns, to meet the same noise."""
-    best = min(torch_variants(job), key=lambda variant: measure(peers, "torch", variant).seconds_per_run)
+    forms = [(variant, measure(peers, "torch", variant)) for variant in torch_variants(job)]
+    (best, _), *others = sorted(forms, key=lambda form: form[1].seconds_per_run)
     turns = [(measure(sys.executable, "jaxcl", job), measure(peers, "torch", best)) for _ in range(repeats)]
     ours, theirs = (median(list(side)) for side in zip(*turns, strict=True))
     sides = {"jaxcl": (job.seeds, ours), f"PyTorch ({describe(best)})": (job.seeds, theirs)}
+    sides |= {f"PyTorch ({describe(variant)}), once": (job.seeds, timing) for variant, timing in others}
     if job.device == "cpu":
         sides["Avalanche"] = (2, measure(peers, "avalanche", dataclasses.replace(job, seeds=2)))
     return sides

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,8 @@ from jaxcl.streams.stream import Form
 
 MAX_RUNS = 1_000_000
 MAX_RESULT_ROWS = 200_000_000
+# The parts of `Experiment._method_settings`.
+_SETTINGS = ("method", "train", "model", "evaluation")
 
 Chosen = dict[tuple[str, ...], Any]
 
@@ -63,28 +66,22 @@ class Experiment:
             raise InputError("There is no method. Add one, as in [methods.NAME], with a kind.")
         self._check_size()
         cells = []
-        for scenario_name, planner, scenario_chosen in self.planners:
-            for method_name, method in self.methods.items():
-                with located(f"scenarios.{scenario_name} with methods.{method_name}"):
-                    for parts, chosen in variants(self._method_settings(method)):
-                        chosen = {
-                            (_SETTINGS[int(path[0])], *path[1:]): value for path, value in chosen.items()
-                        }
-                        cells.append(
-                            Cell(
-                                scenario_name,
-                                method_name,
-                                scenario_chosen | chosen,
-                                self._setup(planner, *parts),
-                            )
-                        )
+        for (scenario, planner, fixed), (name, method) in itertools.product(
+            self.planners, self.methods.items()
+        ):
+            with located(f"scenarios.{scenario} with methods.{name}"):
+                for settings, chosen in variants(self._method_settings(method)):
+                    named = {(_SETTINGS[int(path[0])], *path[1:]): value for path, value in chosen.items()}
+                    cells.append(Cell(scenario, name, fixed | named, self._setup(planner, *settings)))
+        self._check_cells(cells)
+        return cells
+
+    def _check_cells(self, cells: list[Cell]) -> None:
+        swept = {".".join(path) for cell in cells for path in cell.chosen}
         if all(planner.scenario.steps or planner.scenario.pattern.random for _, planner, _ in self.planners):
-            for _, name in {path for cell in cells for path in cell.chosen} & {
-                ("train", "epochs"),
-                ("train", "steps"),
-            }:
+            for name in swept & {"train.epochs", "train.steps"}:
                 raise InputError(
-                    f"train.{name} is swept, but every scenario sets its own length. Sweep that instead."
+                    f"{name} is swept, but every scenario sets its own length. Sweep that instead."
                 )
         rows = len(self.seeds) * sum(_result_rows(cell.setup) for cell in cells)
         if rows > MAX_RESULT_ROWS:
@@ -92,7 +89,6 @@ class Experiment:
                 f"The results would have {rows:,} rows, past the limit of {MAX_RESULT_ROWS:,}. "
                 "Thin the matrix with evaluation.rows, or raise evaluation.every."
             )
-        return cells
 
     @functools.cached_property
     def planners(self) -> list[tuple[str, Planner, Chosen]]:
@@ -153,9 +149,6 @@ class Experiment:
             )
         planner.check(pace, self.seeds)
         return setup
-
-
-_SETTINGS = ("method", "train", "model", "evaluation")
 
 
 def swept_columns(cells: list[Cell]) -> dict[tuple[str, ...], str]:

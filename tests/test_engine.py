@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from support import ROOT, assert_close, assert_same_metrics, blobs, compilations, config, flat, play, simulate
 
 import jaxcl
+import jaxcl.engine.devices
 
 
 def test_a_diverged_run_is_marked_and_disturbs_no_other():
@@ -186,6 +188,31 @@ def test_the_caller_s_jax_settings_reach_the_workers():
         wide = jaxcl.run(config({}, [jaxcl.Replay(), jaxcl.EWC(), Look()]))
     assert seen == {("highest", True)}
     assert_close(wide.matrix(score="loss"), plain.matrix(score="loss"), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("platform", "threads", "memory", "width"),
+    [("cpu", 2, 2**34, 32), ("gpu", 2, 2**36, 500), ("gpu", 8, 2**36, 125), ("gpu", 2, 40 * 10**6, 10)],
+)
+def test_chunks_suit_the_device_and_keep_every_thread_busy(platform, threads, memory, width):
+    device = SimpleNamespace(platform=platform, memory_stats=lambda: {"bytes_limit": memory})
+    group = SimpleNamespace(runs=range(1000), state_bytes=10**4, working_bytes=10**6)
+    assert jaxcl.engine.devices.chunk_width(group, [device] * threads) == width
+
+
+def test_an_interrupt_leaves_the_folder_free(tmp_path, monkeypatch):
+    calls = []
+
+    def interrupted(*arguments):
+        calls.append(arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxcl.engine.runner.run_chunk", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jaxcl.run(config(), out=tmp_path)
+    assert len(calls) == 1 and {file.name for file in tmp_path.iterdir()} <= {".lock"}
+    monkeypatch.undo()
+    assert len(jaxcl.run(config(), out=tmp_path).runs) == 1
 
 
 def python(code, **environment):

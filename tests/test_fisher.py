@@ -54,7 +54,8 @@ def test_opposite_gradients_do_not_cancel(block, kind):
 )
 def test_exact_and_empirical_differ(kind, expected, slack):
     past = past_of(np.ones((4000, 1), np.float32), np.zeros(4000, int), 4000)
-    fisher = jaxcl.diagonal_fisher(view_of(*linear(np.log([0.8, 0.2]))), past, kind)
+    ewc, view = jaxcl.EWC(fisher=kind), view_of(*linear(np.log([0.8, 0.2])))
+    fisher = ewc.end_task(ewc.init(view), view, past).importance
     np.testing.assert_allclose(flat(fisher), expected, atol=slack)
 
 

@@ -50,6 +50,15 @@ def test_a_method_overrides_the_train_table_with_a_ready_optimiser():
     np.testing.assert_allclose(bias(simulate(config({}, method, {"epochs": 3}, model=LINEAR))[0]), -3.0)
 
 
+def test_replay_s_policy_decides_what_is_kept():
+    method = {"kind": "replay", "capacity": 12, "policy": jaxcl.Sweep(["reservoir", "class_balanced"])}
+    data = blobs((200, 10, 10, 10, 10, 10))
+    uniform, balanced = (
+        data["y_train"][run.state.memory.handles.example] for run in simulate(config({}, method, data=data))
+    )
+    assert np.bincount(balanced).tolist() == [2] * 6 and np.bincount(uniform)[0] > 6
+
+
 def test_masked_rows_count_for_nothing_even_when_nan():
     assert masked_mean(jnp.array([1, 3, jnp.nan]), jnp.array([1.0, 1.0, 0.0])) == 2
 

@@ -148,6 +148,23 @@ def test_recorded_test_blocks_end_each_window_and_never_reach_training():
     assert held_out(plan, 1).example.tolist() == list(range(90, 100))
 
 
+def test_the_window_sets_how_many_rows_are_mixed():
+    scenario = {
+        "kind": "class_incremental",
+        "tasks": 2,
+        "intensity": "gradual",
+        "mix": "blurry",
+        "window": 0.1,
+    }
+    context = play(plan_of(scenario, blobs((1000, 1000)))).context
+    assert (
+        not context[:950].any()
+        and context[950:960].any()
+        and not context[1040:1050].all()
+        and context[1050:].all()
+    )
+
+
 def test_a_recorded_window_does_not_announce_its_labels_but_a_task_does():
     data = {"x": np.arange(8.0), "y": np.arange(8) // 4}
     assert play(plan_of({"kind": "recorded", "tasks": 2}, data)).outputs.all()

@@ -14,7 +14,7 @@ from jaxcl.learners import METHODS
 from jaxcl.learners.train import Train
 from jaxcl.models import MODELS
 from jaxcl.options import Options, literal_choices
-from jaxcl.streams.drifts import DRIFTS
+from jaxcl.streams.drifts import DRIFTS, Drift
 from jaxcl.streams.intensities import INTENSITIES
 from jaxcl.streams.patterns import PATTERNS
 from jaxcl.streams.scenario import Scenario
@@ -29,6 +29,7 @@ def print_listing() -> None:
         "[data]": _options(Data),
         "[scenarios.NAME]": _options(Scenario),
         "Scenario kinds (kind = one, or a list to compose)": _kinds(DRIFTS),
+        "Every scenario kind": _options(Drift),
         "Patterns": _kinds(PATTERNS),
         "Intensities": _kinds(INTENSITIES),
         "Methods (kind = one, or a list to compose)": _kinds(METHODS),
@@ -57,6 +58,8 @@ def _kinds(kinds: Mapping[str, type[Options]]) -> Rows:
 def _options(kind: type[Options]) -> Rows:
     rows = []
     for name, field in kind.model_fields.items():
+        if name in ("drifts", *(() if kind is Drift else Drift.model_fields)):
+            continue
         default = (
             type(field.default).__name__.lower() if isinstance(field.default, Options) else field.default
         )
@@ -64,4 +67,4 @@ def _options(kind: type[Options]) -> Rows:
         choices = literal_choices(field.annotation)
         text = " ".join([*(field.description or "").split(), *[f"[{', '.join(choices)}]"] * bool(choices)])
         rows.append((f"  {name}{shown}", text))
-    return [row for row in rows if row[0] != "  drifts"]
+    return rows

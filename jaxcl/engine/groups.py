@@ -1,4 +1,4 @@
-"""Which runs share a program, and how they are cut into chunks for a device."""
+"""Which runs share a program, and how they are stacked into lanes."""
 
 import dataclasses
 import math

@@ -1,1 +1,1 @@
-"""Metrics, the results of an experiment, and their files. Nothing here needs JAX to be started."""
+"""Metrics, the results of an experiment, and their files."""
