@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -88,6 +89,12 @@ def test_python_m_is_the_same_program_and_shows_no_traceback():
         2,
         "Error: train: Unknown option 'epoch'. Did you mean 'epochs'?\n",
     )
+
+
+def test_output_survives_a_narrow_encoding():
+    command = [sys.executable, "-m", "jaxcl", "describe", "demo"]
+    finished = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert finished.returncode == 0 and b"lifelong" in finished.stdout
 
 
 def test_describe_prints_each_card(cli):

@@ -68,6 +68,8 @@ def _experiment(config: str, overrides: list[str] | None) -> "Experiment":
 
 
 def main() -> None:
+    # Output in a narrow encoding must not fail on ± or α.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="jaxcl")
     except InputError as error:
