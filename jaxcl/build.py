@@ -89,11 +89,7 @@ def _named(section: str, entries: Any, build: Callable[[Any], Any]) -> dict[str,
 
 def _scenario(entry: Any) -> Scenario:
     if not isinstance(entry, Mapping):
-        return (
-            entry
-            if isinstance(entry, Scenario)
-            else Scenario(*entry if isinstance(entry, list | tuple) else [entry])
-        )
+        return _composed(Scenario, entry)
     slots: dict[str, Kinds] = {"kind": DRIFTS, "pattern": PATTERNS, "intensity": INTENSITIES}
     options = _with_parts(entry, slots, set(Scenario.model_fields) - {"drifts"}, several=True)
     return Scenario(drifts=options.pop("kind"), **options)
@@ -101,14 +97,17 @@ def _scenario(entry: Any) -> Scenario:
 
 def _method(entry: Any) -> Method:
     if not isinstance(entry, Mapping):
-        return (
-            entry
-            if isinstance(entry, Method)
-            else Method(*entry if isinstance(entry, list | tuple) else [entry])
-        )
+        return _composed(Method, entry)
     options = _with_parts(entry, {"kind": METHODS}, {"train"}, several=True)
     with located("train"):
         return Method(parts=options["kind"], train=_simple(Train, options.get("train", {})))
+
+
+def _composed(whole: type[Options], entry: Any) -> Any:
+    """A scenario or method, from itself, one part or a list of parts."""
+    if isinstance(entry, whole):
+        return entry
+    return whole(*entry) if isinstance(entry, list | tuple) else whole(entry)
 
 
 def _model(model: Any) -> Model | Sweep:

@@ -48,9 +48,8 @@ class Plan:
 
 def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pace: Pace) -> Plan:
     draft = _draft(scenario, material, tasks, seed)
-    selection = np.unique(np.stack([np.zeros(tasks), *draft.selectors]), axis=1, return_inverse=True)[
-        1
-    ].ravel()
+    stages = np.stack([np.zeros(tasks), *draft.selectors])
+    selection = np.unique(stages, axis=1, return_inverse=True)[1].ravel()
     cut = material.cut(draft.member, draft.prior, selection, host_generator(seed, "examples"))
     _check_pools(cut)
 
