@@ -6,7 +6,7 @@ import jaxcl
 
 
 def card(data=None, **scenario):
-    generated = scenario["kind"] in ("sea", "regression_teacher")
+    generated = scenario["kind"] in ("sea", "hyperplane", "regression_teacher")
     return jaxcl.describe(
         data=None if generated else data or blobs(shape=(4, 4)), scenarios={"s": {"tasks": 3} | scenario}
     )[0]
@@ -60,6 +60,8 @@ def test_the_card_is_derived_from_the_contexts(scenario, kinds, kind_of_learning
         ({"kind": "class_prior", "tasks": 2, "priors": [[1, 1], [1, 3]], "data": blobs((500, 500))}, 0.25),
         ({"kind": "sea", "tasks": 4}, (81 - 64) / 200),
         ({"kind": "regression_teacher", "turn": 60}, 1),
+        ({"kind": "regression_teacher", "turn": 60, "features": 5000}, 1),
+        ({"kind": "hyperplane", "turn": 22.5, "features": 5000}, 22.5 / 180),
     ],
 )
 def test_drift_sizes(scenario, size):

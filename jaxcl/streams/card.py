@@ -14,6 +14,8 @@ MOST_LISTED = 100
 # Classes differ a little in size by nature. Below this distance that is no drift, unless it was designed.
 NATURAL_PRIOR_CHANGE = 0.15
 TEACHER_SAMPLES = 20_000
+# Sums over so many uniform features are as good as normal, and need not be drawn one by one.
+NORMAL_ABOVE_FEATURES = 30
 
 Effect = tuple[str, float, str]
 
@@ -146,11 +148,7 @@ def _example_effects(plan: Plan, old: int, new: int) -> Iterator[Effect]:
 def _teacher_effect(plan: Plan, old: int, new: int) -> Effect:
     form, teacher = plan.stream.form, plan.draft.changes.teacher
     assert form.input_range is not None and teacher is not None
-    teachers = teacher[[old, new]].astype(np.float64)
-    # Only an input's products with the two teachers matter, so wide inputs need few samples.
-    samples = max(TEACHER_SAMPLES * 10 // max(teachers.shape[1], 10), 100)
-    x = np.random.default_rng(0).uniform(*form.input_range, (samples, teachers.shape[1] - 1))
-    before, after = teachers[:, :-1] @ x.T + teachers[:, -1:]
+    before, after = _teacher_outputs(teacher[[old, new]].astype(np.float64), *form.input_range)
     if form.problem.regression:
         return (
             "real_concept",
@@ -160,6 +158,15 @@ def _teacher_effect(plan: Plan, old: int, new: int) -> Effect:
     labels = plan.draft.labels
     changed = labels[old, (before >= 0).astype(int)] != labels[new, (after >= 0).astype(int)]
     return "real_concept", changed.mean(), "of the inputs change label"
+
+
+def _teacher_outputs(teachers: np.ndarray, low: float, high: float) -> np.ndarray:
+    """[teacher, sample] on the same uniform inputs."""
+    weights, bias, rng = teachers[:, :-1], teachers[:, -1], np.random.default_rng(0)
+    if weights.shape[1] <= NORMAL_ABOVE_FEATURES:
+        return weights @ rng.uniform(low, high, (TEACHER_SAMPLES, weights.shape[1])).T + bias[:, None]
+    mean, covariance = weights.sum(1) * (low + high) / 2 + bias, weights @ weights.T * (high - low) ** 2 / 12
+    return rng.multivariate_normal(mean, covariance, TEACHER_SAMPLES).T
 
 
 def _scenario_type(plan: Plan, path: np.ndarray, kinds: set[str]) -> str:
