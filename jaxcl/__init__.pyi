@@ -14,7 +14,7 @@ from .learners.multi_head import MultiHead
 from .learners.replay import Replay
 from .learners.strategy import Changed, Strategy, View
 from .learners.train import Train
-from .models import MLP, Model
+from .models import CNN, MLP, Model
 from .options import Sweep
 from .results.results import Results
 from .results.store import load
@@ -29,6 +29,7 @@ from .streams.patterns import Cyclic, Markov, Once, OpenEnded, Sequence
 from .streams.scenario import Scenario
 
 __all__ = [
+    "CNN",
     "EWC",
     "MLP",
     "SEA",
