@@ -117,7 +117,7 @@ def test_flax_layers_take_it():
 @pytest.mark.parametrize(
     ("form", "shape", "channels", "dtype", "tolerance"),
     [
-        (pooled_convolutions, (11, 11, 14, 3), (4, 5), np.float64, 1e-12),
+        (pooled_convolutions, (11, 11, 15, 3), (4, 5), np.float64, 1e-12),
         (pooled_convolutions, (1, 8, 9, 1), (4, 3, 5), np.float32, 1e-5),
         (layer_by_layer, (3, 11, 14, 3), (4, 5), np.float64, 1e-12),
     ],

@@ -2,7 +2,7 @@
 
 XLA's CPU code is quick at matmuls and at flat elementwise loops, and slow at padding, transposing and
 pooling. So the four outputs of a pooling window are made as four flat arrays, and activations lie as
-[height, width, rows, channels], where moving along the image is a matmul with a small table.
+[height, width, rows, channels], where moving along the image moves long runs of numbers.
 """
 
 import itertools
@@ -38,13 +38,13 @@ def pooled_convolutions(x: Array, kernels: Sequence[Array], biases: Sequence[Arr
     first, transformed = _corner_kernels(kernels[0]), [_transform_kernel(kernel) for kernel in kernels[1:]]
     # Tiled outside the loop, since a broadcast inside would keep the pooling from being vectorised.
     tiled = [jnp.tile(bias, (height >> n) * (width >> n) * size) for n, bias in enumerate(biases, 1)]
-    # Transforming the input again is cheaper than storing four times its size for the backward pass.
-    later_layer = jax.checkpoint(
-        _winograd_layer, policy=jax.checkpoint_policies.save_only_these_names("winner"), prevent_cse=False
-    )
+    # Making patches and tiles again is cheaper than storing four times the input for the backward pass.
+    policy = jax.checkpoint_policies.save_only_these_names("winner")
+    first_layer = jax.checkpoint(_first_layer, policy=policy, prevent_cse=False)
+    later_layer = jax.checkpoint(_winograd_layer, policy=policy, prevent_cse=False)
 
     def one_block(cells: Array) -> Array:
-        hidden = _first_layer(cells, first, tiled[0])
+        hidden = first_layer(cells, first, tiled[0])
         for kernel, bias in zip(transformed, tiled[1:], strict=True):
             hidden = later_layer(hidden, kernel, bias)
         return hidden.transpose(2, 0, 1, 3)
@@ -88,10 +88,11 @@ def _winograd_layer(x: Array, kernels: list[Array], bias: Array) -> Array:
     """An output tile of F(2×2, 3×3) is one pooling window, and takes 16 products instead of 36."""
     height, width, rows, channels = x.shape
     strips = _mix(_tiling(height).reshape(-1, height), x.reshape(height, -1))
-    strips = strips.reshape(-1, width, rows * channels)
+    # An odd last column belongs to no window, but the last window's convolutions see it.
+    strips = jnp.pad(strips.reshape(-1, width, rows * channels), ((0, 0), (0, width % 2), (0, 0)))
     products = [
-        (_mix(table, strips).reshape(4, -1, channels) @ kernel).reshape(4, -1)
-        for table, kernel in zip(_tiling(width), kernels, strict=True)
+        (column[:, : width // 2].reshape(4, -1, channels) @ kernel).reshape(4, -1)
+        for column, kernel in zip(_columns(strips), kernels, strict=True)
     ]
     return _pool_products(products, bias).reshape(height // 2, width // 2, rows, -1)
 
@@ -109,6 +110,30 @@ def _multiply(table: np.ndarray, x: Array) -> Array:
 # Autodiff would leave the transpose to the matmul, which XLA then runs with a kernel of half the speed.
 _mix = jax.custom_vjp(_multiply, nondiff_argnums=(0,))
 _mix.defvjp(lambda table, x: (_multiply(table, x), None), lambda table, _, dy: (_multiply(table.T, dy),))
+
+
+def _shift(x: Array, places: int) -> Array:
+    """Moves the second axis along, filling in zeros."""
+    kept = x[:, :-places] if places > 0 else x[:, -places:]
+    return jnp.pad(kept, ((0, 0), (max(places, 0), max(-places, 0)), (0, 0)))
+
+
+def _split(strips: Array) -> list[Array]:
+    """What `_tiling` does, along the second axis, where sums are quicker than many small matmuls."""
+    pairs = strips.reshape(len(strips), -1, 2, strips.shape[-1])
+    even, odd = pairs[:, :, 0], pairs[:, :, 1]
+    return [_shift(odd, 1) - odd, even + odd, odd - even, even - _shift(even, -1)]
+
+
+def _merge(_: None, columns: list[Array]) -> tuple[Array]:
+    """The transpose of `_split`, in one pass."""
+    a, b, c, d = columns
+    even, odd = b - c + d - _shift(d, 1), b + c - a + _shift(a, -1)
+    return (jnp.stack([even, odd], 2).reshape(len(a), -1, a.shape[-1]),)
+
+
+_columns = jax.custom_vjp(_split)
+_columns.defvjp(lambda strips: (_split(strips), None), _merge)
 
 
 def _choose(corners: list[Array], bias: Array) -> tuple[Array, Array]:
