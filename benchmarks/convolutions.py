@@ -52,7 +52,7 @@ def compare(job: Job, peers: str, repeats: int) -> dict[str, Timing]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="fashion_mnist", help="a name or folder of 28×28 uint8 images")
-    parser.add_argument("--repeats", type=int, default=1, help="timings whose median is reported")
+    parser.add_argument("--repeats", type=int, default=3, help="timings whose median is reported")
     parser.add_argument("--peer-python", help="an interpreter that has PyTorch already")
     arguments = parser.parse_args()
     peers, cores = arguments.peer_python or peer_python(on_gpu=False), joblib.cpu_count()

@@ -1,23 +1,42 @@
 from .api import describe, run
 from .batch import Batch, Inputs, Problem
+from .contract import Contract
 from .data import Data
 from .engine.evaluation import Evaluation
 from .errors import InputError
 from .learners.anchor import Anchor
 from .learners.baselines import Finetune, Joint
-from .learners.ewc import EWC
-from .learners.fisher import diagonal_fisher
+from .learners.classifier import Classifier
+from .learners.exemplars import EndOfTask, Herding, TaskSample
+from .learners.importance import diagonal_fisher
 from .learners.learner import Arrival, Learner, Past, World
 from .learners.memory import ClassBalanced, Memory, Reservoir
 from .learners.method import Method
-from .learners.multi_head import MultiHead
-from .learners.replay import Replay
-from .learners.strategy import Changed, Strategy, View
+from .learners.rehearsal import Rehearsal
+from .learners.strategy import Changed, Strategy
+from .learners.teacher import Teacher, distillation
 from .learners.train import Train
-from .models import CNN, MLP, Model
+from .learners.view import View
+from .methods.continual_backprop import ContinualBackprop
+from .methods.der import DER, DERPP
+from .methods.ewc import EWC
+from .methods.gdumb import GDumb
+from .methods.gem import AGEM, GEM
+from .methods.generative_replay import GenerativeReplay
+from .methods.icarl import ICaRL
+from .methods.lwf import LwF
+from .methods.multi_head import MultiHead, XdG
+from .methods.packnet import PackNet
+from .methods.prototypes import NearestMean, StreamingLDA
+from .methods.regularisers import L2, MAS, SI
+from .methods.replay import ERACE, MIR, Replay
+from .methods.separate import SeparateNetworks
+from .methods.shrink_perturb import ShrinkPerturb
+from .models import CNN, MLP, Model, ResNet18, UserModel
 from .options import Sweep
 from .results.results import Results
 from .results.store import load
+from .stepping.stepper import Stepper
 from .streams.drifts.criterion import CriterionDrift
 from .streams.drifts.domain import Contrast, Domains, GivenTasks, NewInstances, Noise, Permuted, Rotated
 from .streams.drifts.generators import SEA, Hyperplane, RegressionTeacher
@@ -29,10 +48,19 @@ from .streams.patterns import Cyclic, Markov, Once, OpenEnded, Sequence
 from .streams.scenario import Scenario
 
 __all__ = [
+    "AGEM",
     "CNN",
+    "DER",
+    "DERPP",
+    "ERACE",
     "EWC",
+    "GEM",
+    "L2",
+    "MAS",
+    "MIR",
     "MLP",
     "SEA",
+    "SI",
     "Abrupt",
     "Anchor",
     "Arrival",
@@ -42,51 +70,73 @@ __all__ = [
     "ClassBalanced",
     "ClassIncremental",
     "ClassPrior",
+    "Classifier",
+    "ContinualBackprop",
     "Continuous",
+    "Contract",
     "Contrast",
     "CriterionDrift",
     "Cyclic",
     "Data",
     "Domains",
+    "EndOfTask",
     "Evaluation",
     "Finetune",
+    "GDumb",
+    "GenerativeReplay",
     "GivenTasks",
     "Gradual",
+    "Herding",
     "Hyperplane",
+    "ICaRL",
     "InputError",
     "Inputs",
     "Joint",
     "Learner",
+    "LwF",
     "Markov",
     "Memory",
     "Merged",
     "Method",
     "Model",
     "MultiHead",
+    "NearestMean",
     "NewInstances",
     "Noise",
     "Once",
     "OpenEnded",
+    "PackNet",
     "Past",
     "Permuted",
     "Problem",
     "Recorded",
     "Refined",
     "RegressionTeacher",
+    "Rehearsal",
     "Relabelled",
     "Replay",
+    "ResNet18",
     "Reservoir",
     "Results",
     "Rotated",
     "Scenario",
+    "SeparateNetworks",
     "Sequence",
+    "ShrinkPerturb",
+    "Stepper",
     "Strategy",
+    "StreamingLDA",
     "Sweep",
+    "TaskSample",
+    "Teacher",
     "Train",
+    "UserModel",
     "View",
     "World",
+    "XdG",
     "describe",
     "diagonal_fisher",
+    "distillation",
     "load",
     "run",
 ]

@@ -26,6 +26,7 @@ def run(
     seeds: int | Iterable[int] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    debug: bool = False,
 ) -> Results:
     """Runs seeds × scenarios × methods × swept values, and stores the results in `out` if it is given.
 
@@ -39,6 +40,8 @@ def run(
             train=jaxcl.Train(learning_rate=0.1, batch_size=10),
             seeds=8,
         )
+
+    With `debug`, nothing is compiled and runs take turns, so that print and breakpoint work in hooks.
     """
     experiment = _experiment(
         config,
@@ -50,7 +53,9 @@ def run(
         evaluation=evaluation,
         seeds=seeds,
     )
-    return conduct(experiment, None if out is None else Path(out).expanduser(), progress=progress)[0]
+    return conduct(
+        experiment, None if out is None else Path(out).expanduser(), progress=progress, debug=debug
+    )[0]
 
 
 def describe(config: Config = None, **sections: Any) -> list[dict[str, Any]]:

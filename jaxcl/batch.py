@@ -1,6 +1,6 @@
 """What a learner is shown: rows of inputs with the annotation that the scenario allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -47,10 +47,16 @@ class Batch(Inputs):
     """[rows]: whether the row comes from memory."""
     criterion: Criterion | None
     """None unless the criterion drifts. It is never hidden."""
+    logits: Array | None = None
+    """[rows, outputs]: for a strategy that stores logits, those of a recalled row when it was stored."""
 
     def losses(self, logits: Array) -> Array:
         """[rows]: each row's loss under its own criterion."""
         return row_losses(logits, self.y, self.criterion)
+
+    def present(self, labels: int) -> Array:
+        """[labels]: those that the real rows have."""
+        return ((self.y[:, None] == jnp.arange(labels)) & (self.weight > 0)[:, None]).any(0)
 
     def mean(self, values: Array) -> Array:
         """The mean of one value per row, leaving out padding."""
@@ -64,4 +70,10 @@ def concatenate(batches: list[Batch]) -> Batch:
             -1, *parts[0].shape[1:]
         )
 
+    if stored := [batch.logits for batch in batches if batch.logits is not None]:
+        blanks = (jnp.zeros((len(batch.x), stored[0].shape[1]), stored[0].dtype) for batch in batches)
+        batches = [
+            replace(each, logits=blank) if each.logits is None else each
+            for each, blank in zip(batches, blanks, strict=True)
+        ]
     return jax.tree.map(join, *batches)

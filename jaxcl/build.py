@@ -1,19 +1,20 @@
 """Builds the objects of the Python API from a config's tables. Ready objects pass through."""
 
-import importlib
+import functools
 import numbers
-import runpy
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxcl.data import Data, Dataset
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.errors import InputError, listed, located, unknown
 from jaxcl.experiment import MAX_RUNS, Experiment
-from jaxcl.learners import METHODS, Learner, Strategy
+from jaxcl.imports import imported
+from jaxcl.learners.learner import Learner
 from jaxcl.learners.method import Method
+from jaxcl.learners.strategy import Strategy
 from jaxcl.learners.train import Train
+from jaxcl.methods import METHODS
 from jaxcl.models import MODELS, Model, UserModel
 from jaxcl.options import Options, Sweep
 from jaxcl.streams.drifts import DRIFTS
@@ -89,7 +90,8 @@ def _named(section: str, entries: Any, build: Callable[[Any], Any]) -> dict[str,
 
 def _scenario(entry: Any) -> Scenario:
     if not isinstance(entry, Mapping):
-        return _composed(Scenario, entry)
+        parts = entry if isinstance(entry, list | tuple) else [entry]
+        return entry if isinstance(entry, Scenario) else Scenario(*parts)
     slots: dict[str, Kinds] = {"kind": DRIFTS, "pattern": PATTERNS, "intensity": INTENSITIES}
     options = _with_parts(entry, slots, set(Scenario.model_fields) - {"drifts"}, several=True)
     return Scenario(drifts=options.pop("kind"), **options)
@@ -97,23 +99,18 @@ def _scenario(entry: Any) -> Scenario:
 
 def _method(entry: Any) -> Method:
     if not isinstance(entry, Mapping):
-        return _composed(Method, entry)
+        return Method.of(entry)
     options = _with_parts(entry, {"kind": METHODS}, {"train"}, several=True)
     with located("train"):
         return Method(parts=options["kind"], train=_simple(Train, options.get("train", {})))
-
-
-def _composed(whole: type[Options], entry: Any) -> Any:
-    """A scenario or method, from itself, one part or a list of parts."""
-    if isinstance(entry, whole):
-        return entry
-    return whole(*entry) if isinstance(entry, list | tuple) else whole(entry)
 
 
 def _model(model: Any) -> Model | Sweep:
     if isinstance(model, Sweep):
         return Sweep(map(_model, model.values), model.labels)
     if isinstance(model, Mapping):
+        if not isinstance(kind := model.get("kind", "mlp"), str | Mapping | Sweep | list):
+            return UserModel.of(kind, **_with_sweeps({name: model[name] for name in model if name != "kind"}))
         return _with_parts({"kind": "mlp", **model}, {"kind": MODELS}, set(), several=False)["kind"]
     return model if isinstance(model, Model) else UserModel.of(model)
 
@@ -128,8 +125,8 @@ def _simple(kind: type[Options], table: Any) -> Any:
 
 def _with_sweeps(table: Mapping[str, Any]) -> dict[str, Any]:
     def read(value: Any) -> Any:
-        if not isinstance(value, Mapping) or "sweep" not in map(str.lower, value):
-            return value
+        if not isinstance(value, Mapping) or "sweep" not in (str(name).lower() for name in value):
+            return _with_sweeps(value) if isinstance(value, Mapping) and "kind" in value else value
         if list(value) != ["sweep"]:
             raise InputError(f"Write a sweep as {{ sweep = [...] }} and nothing else; got {value!r:.80}.")
         return Sweep(value["sweep"])
@@ -202,7 +199,9 @@ def _kinds(slot: str, value: Any, known: Kinds, several: bool) -> dict[str, type
     kinds = {}
     for name in names:
         if known is METHODS and ":" in name:
-            kinds[name.rpartition(":")[2]] = _imported(name)
+            kinds[name.rpartition(":")[2]] = imported(name, "strategy", _is_method)
+        elif known is MODELS and ":" in name:
+            kinds[name] = _imported_model(name)
         elif name in known:
             kinds[name] = known[name]
         else:
@@ -210,22 +209,15 @@ def _kinds(slot: str, value: Any, known: Kinds, several: bool) -> dict[str, type
     return kinds
 
 
-def _imported(reference: str) -> type[Options]:
-    """A user's strategy or learner, named as "file.py:Class" or "package.module:Class"."""
-    where, _, name = reference.rpartition(":")
-    try:
-        names = (
-            runpy.run_path(where, run_name=Path(where).stem)
-            if where.endswith(".py")
-            else vars(importlib.import_module(where))
-        )
-    except (ImportError, OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"Cannot import {where}: {error}.") from None
-    kinds = {
-        key: each
-        for key, each in names.items()
-        if isinstance(each, type) and issubclass(each, Strategy | Learner)
-    }
-    if name not in kinds:
-        raise unknown(f"strategy in {where}", name, kinds)
-    return kinds[name]
+def _is_method(each: Any) -> bool:
+    return isinstance(each, type) and issubclass(each, Strategy | Learner)
+
+
+def _imported_model(reference: str) -> Any:
+    """A `Model` class, or something that takes a model's options as one does."""
+    found = imported(reference, "model")
+    if isinstance(found, type) and issubclass(found, Model):
+        return found
+    make: Any = functools.partial(UserModel.of, found)
+    make.model_fields = Model.model_fields
+    return make

@@ -26,9 +26,12 @@ PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "numpy")
 
 
 def conduct(
-    experiment: Experiment, out: Path | None, *, progress: bool, or_next: bool = False
+    experiment: Experiment, out: Path | None, *, progress: bool, or_next: bool = False, debug: bool = False
 ) -> tuple[Results, Path | None]:
     """The results and their folder. With `or_next`, a taken folder gives way to OUT-2, OUT-3 and so on."""
+    if debug:
+        with jax.disable_jit():
+            return conduct(experiment, out, progress=False, or_next=or_next)
     groups = make_groups([each.setup for each in experiment.cells])
     info = _info(experiment)
     if out is None:

@@ -56,8 +56,15 @@ def _anchor_paths(table: Table, folder: Path) -> None:
 
     anchor(table.get("data"), "source", lambda source: not is_named(source))
     anchor(table.get("data"), "test", bool)
+    anchor(table.get("data"), "embed", _names_a_file)
+    anchor(table.get("model"), "kind", _names_a_file)
+    anchor(table.get("model"), "weights", bool)
     for method in table["methods"].values() if isinstance(table.get("methods"), dict) else ():
-        anchor(method, "kind", lambda kind: ".py:" in kind)
+        anchor(method, "kind", _names_a_file)
+
+
+def _names_a_file(reference: str) -> bool:
+    return ".py:" in reference
 
 
 def _override(table: Table, override: str) -> None:

@@ -179,10 +179,16 @@ def _unmet(need: Need, form: Form) -> str | None:
         return 'task labels in training. Set annotation = "train" on the scenario.'
     if need == "task_at_test" and form.annotation != "train_and_test":
         return 'task labels at test. Set annotation = "train_and_test" on the scenario.'
+    if need == "classes" and form.problem.regression:
+        return "classes, and this scenario is a regression. Choose another."
     return None
 
 
 def _result_rows(setup: Setup) -> int:
     plan = setup.sample
     tests = len(setup.evaluation.checkpoints(plan).steps)
-    return (tests + 1) * len(plan.selection) + tests + min(setup.evaluation.curve_points, plan.steps)
+    return (
+        (tests + 1) * len(plan.selection)
+        + tests
+        + min(setup.evaluation.curve_points + setup.evaluation.plasticity, plan.steps)
+    )

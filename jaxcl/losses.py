@@ -64,6 +64,12 @@ def restrict(logits: Array, active: Array | None) -> Array:
     return logits if active is None else jnp.where(active, logits, MASKED_LOGIT)
 
 
+def ranked_last(logits: Array, known: Array) -> Array:
+    """Logits in which a label that was never learned comes just below the others, so its loss is finite."""
+    lowest = jnp.where(known.any(), logits.min(-1, keepdims=True, where=known, initial=jnp.inf), 1)
+    return jnp.where(known, logits, lowest - 1 - 1e-6 * jnp.abs(lowest))
+
+
 def masked_mean(values: Array, weight: Array) -> Array:
     """The weighted mean. A row of weight 0 counts for nothing, even when it is NaN."""
     total = weight.sum()

@@ -4,7 +4,7 @@ import itertools
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
@@ -59,6 +59,7 @@ class Options(pydantic.BaseModel):
         defer_build=True,
     )
 
+    traces_floats: ClassVar[bool] = True
     # Inside a transformation the floats are tracers or placeholders, so their names are kept.
     _traced_names: tuple[str, ...] = ()
 
@@ -96,7 +97,9 @@ class Options(pydantic.BaseModel):
 
     def _flatten(self) -> tuple[list[Any], Any]:
         values = self.__dict__
-        traced = self._traced_names or tuple(name for name in values if _traced(values[name]))
+        traced = self._traced_names or tuple(
+            name for name in values if self.traces_floats and _traced(values[name])
+        )
         static = tuple((name, value) for name, value in values.items() if name not in traced)
         return [values[name] for name in traced], (traced, static)
 
@@ -139,6 +142,8 @@ def label_of(value: Any) -> Any:
         return f"{type(value).__name__}({', '.join(options)})"
     if type(value) in (tuple, list):
         return f"[{', '.join(str(label_of(part)) for part in value)}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name}={label_of(part)}' for name, part in value.items())}}}"
     if value is None or isinstance(value, str | int | float | np.generic | Sweep):
         return value
     return str(value) if isinstance(value, PurePath) else getattr(value, "__name__", type(value).__name__)

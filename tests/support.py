@@ -6,7 +6,6 @@ import os
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,6 @@ import numpy as np
 import pytest
 
 from jaxcl.build import build_experiment
-from jaxcl.engine import testing
 from jaxcl.engine.chunk import run_chunk
 from jaxcl.engine.groups import make_groups
 from jaxcl.results.record import make_record
@@ -61,13 +59,10 @@ def simulate(settings, width=None):
         lanes = width or len(group.runs)
         for first in range(0, len(group.runs), lanes):
             runs = group.runs[first : first + lanes]
-            with mock.patch.object(testing, "freeze", wraps=testing.freeze) as freeze:
-                traces = run_chunk(group, runs, lanes, group.source, jax.devices()[0], lambda share: None)
-            state = jax.device_get(freeze.call_args.args[3].state)
-            for lane, (run, trace) in enumerate(zip(runs, traces, strict=True)):
-                own = jax.tree.map(lambda leaf, lane=lane: leaf[lane], state)
+            traces = run_chunk(group, runs, lanes, group.source, jax.devices()[0], lambda share: None)
+            for run, trace in zip(runs, traces, strict=True):
                 finished[run] = SimpleNamespace(
-                    state=own, trace=trace, group=group, **make_record(trace)._asdict()
+                    state=trace.final().state, trace=trace, group=group, **make_record(trace)._asdict()
                 )
     return [finished[cell.setup, seed] for cell in cells for seed in cell.setup.seeds]
 

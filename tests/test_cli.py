@@ -10,7 +10,8 @@ from support import ROOT, blobs, real_data
 
 import jaxcl
 from jaxcl.cli import main
-from jaxcl.learners import METHODS
+from jaxcl.config import read_config
+from jaxcl.methods import METHODS
 from jaxcl.streams.drifts import DRIFTS
 
 CONFIG = """
@@ -114,12 +115,10 @@ def test_list_shows_every_kind_and_option(cli):
     } <= words
 
 
-def test_split_mnist_lands_near_the_published_figures(cli):
+def test_split_mnist_lands_near_the_published_figures():
     real_data("mnist")
-    assert (
-        cli("run", ROOT / "experiments" / "split_mnist_buzzega.toml", "--set", "seeds=4", "--out", "mnist")[0]
-        == 0
-    )
-    summary = jaxcl.load("mnist").summary()
-    np.testing.assert_allclose(100 * summary["final_accuracy"], [19.60, 80.43, 86.12], atol=3)
-    np.testing.assert_allclose(100 * summary["task_il_accuracy"], [94.94, 97.86, 99.04], atol=3)
+    tables = read_config(ROOT / "experiments" / "published" / "buzzega_split.toml")
+    methods = {name: tables["methods"][name] for name in ("sgd", "replay_500", "der_pp_500")}
+    summary = jaxcl.run(tables, methods=methods, seeds=4).summary()
+    np.testing.assert_allclose(100 * summary["final_accuracy"], [19.60, 86.12, 91.00], atol=3)
+    np.testing.assert_allclose(100 * summary["task_il_accuracy"], [94.94, 99.04, 98.94], atol=3)

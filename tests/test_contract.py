@@ -1,118 +1,94 @@
-"""What must hold for every strategy, alone or composed."""
-
-import functools
+"""The exported contract suite, on every built-in method and on faulty ones."""
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import pytest
-from support import PathIntegral, assert_close, assert_same_metrics, blobs, config, flat, simulate
+from support import PathIntegral
 
 import jaxcl
-from jaxcl.learners import METHODS
+from jaxcl.methods import METHODS
 
 # Each method, and the same with its strength at nothing where it has one.
 CASES = {
-    "finetune": ([jaxcl.Finetune()], None),
-    "joint": ([jaxcl.Joint()], None),
-    "replay": ([jaxcl.Replay(capacity=20)], [jaxcl.Replay(capacity=20, replay_batch=0)]),
-    "balanced": ([jaxcl.Replay(capacity=20, policy="class_balanced")], [jaxcl.Replay(capacity=0)]),
-    "ewc": ([jaxcl.EWC(strength=3.0)], [jaxcl.EWC(strength=0.0)]),
-    "online_ewc": ([jaxcl.EWC(online=True, decay=0.5, fisher="sampled")], None),
-    "multi_head": ([jaxcl.MultiHead()], None),
-    "composed": ([jaxcl.Replay(capacity=20), jaxcl.EWC(strength=3.0), jaxcl.MultiHead()], None),
-    "own": ([PathIntegral(strength=1.0)], [PathIntegral(strength=0.0)]),
+    "finetune": (jaxcl.Finetune(), None),
+    "joint": (jaxcl.Joint(), None),
+    "replay": (jaxcl.Replay(capacity=20), jaxcl.Replay(capacity=20, replay_batch=0)),
+    "der": (jaxcl.DER(capacity=20), jaxcl.DER(capacity=20, alpha=0.0)),
+    "der_pp": (
+        jaxcl.DERPP(capacity=20, policy="end_of_task"),
+        jaxcl.DERPP(capacity=20, policy="end_of_task", alpha=0.0, beta=0.0),
+    ),
+    "er_ace": (jaxcl.ERACE(capacity=20, policy="class_balanced"), None),
+    "mir": (jaxcl.MIR(capacity=30, candidates=16), None),
+    "agem": (jaxcl.AGEM(capacity=20), None),
+    "gem": (jaxcl.GEM(capacity=24), None),
+    "gdumb": (jaxcl.GDumb(capacity=30, fit_epochs=4), None),
+    "icarl": (jaxcl.ICaRL(capacity=20), None),
+    "generative_replay": (jaxcl.GenerativeReplay(generator_hidden=[8], latent=2), None),
+    "ewc": (jaxcl.EWC(strength=3.0), jaxcl.EWC(strength=0.0)),
+    "si": (jaxcl.SI(), jaxcl.SI(strength=0.0)),
+    "mas": (jaxcl.MAS(strength=0.003), jaxcl.MAS(strength=0.0)),
+    "l2": (jaxcl.L2(), jaxcl.L2(strength=0.0)),
+    "lwf": (jaxcl.LwF(), jaxcl.LwF(strength=0.0)),
+    "multi_head": (jaxcl.MultiHead(), None),
+    "xdg": (jaxcl.XdG(gated=0.3), jaxcl.XdG(gated=0.0)),
+    "packnet": (jaxcl.PackNet(), None),
+    "separate_networks": (jaxcl.SeparateNetworks(), None),
+    "nearest_mean": (jaxcl.NearestMean(), None),
+    "streaming_lda": (jaxcl.StreamingLDA(), None),
+    "shrink_perturb": (jaxcl.ShrinkPerturb(), jaxcl.ShrinkPerturb(shrink=1.0, noise=0.0)),
+    "continual_backprop": (
+        jaxcl.ContinualBackprop(replacement_rate=0.02, maturity=3),
+        jaxcl.ContinualBackprop(replacement_rate=0.0, maturity=3),
+    ),
+    "composed": (
+        [jaxcl.Replay(capacity=20), jaxcl.EWC(online=True, fisher="sampled"), jaxcl.LwF(), jaxcl.MultiHead()],
+        None,
+    ),
 }
-# Momentum and decay would show any padded step.
-TRAIN = {"optimizer": "adamw", "learning_rate": 0.02, "weight_decay": 0.1}
-SEEDS = 3
+PER_TASK = {"multi_head", "xdg", "packnet", "separate_networks", "composed"}
 
 
-def settings(parts, scenario=(), **sections):
-    scenario = {"annotation": "train_and_test", **dict(scenario)}
-    return config(scenario, parts, TRAIN, **{"seeds": SEEDS} | sections)
+def suite(name, method, switched_off=None, **more):
+    members = {
+        "method": method,
+        "switched_off": switched_off,
+        "keeps_state_per_task": name in PER_TASK,
+    } | more
+    return pytest.mark.xdist_group(name)(type(f"Test_{name}", (jaxcl.Contract,), members))
 
 
-@functools.cache
-def together(name):
-    return simulate(settings(CASES[name][0]))
-
-
-each_method = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES]
-)
+globals().update({f"Test_{name}": suite(name, *case) for name, case in CASES.items()})
 
 
 def test_every_built_in_method_is_covered():
-    assert set(METHODS.values()) <= {type(part) for parts, _ in CASES.values() for part in parts}
+    assert {name: type(CASES[name][0]) for name in METHODS} == METHODS
 
 
-@each_method
-def test_a_lane_equals_its_run_alone_though_boundaries_fall_on_other_steps(name):
-    lanes = together(name)
-    assert len({tuple(run.trace.plan.stream.schedule.visits.stop) for run in lanes}) == SEEDS
-    for lane, alone in zip(lanes, simulate(settings(CASES[name][0]), width=1), strict=True):
-        assert_close(lane.state, alone.state, 1e-4)
-        assert_same_metrics(lane.run, alone.run)
+def test_the_suite_finds_a_mean_over_padding():
+    class Careless(PathIntegral):
+        def loss(self, state, view, batch, logits):
+            return 0.1 * jnp.square(logits).mean()
+
+    with pytest.raises(AssertionError, match="weight 0"):
+        suite(
+            "careless", Careless()
+        )().test_a_run_is_the_same_alone_tested_at_every_step_and_with_any_padding()
 
 
-@each_method
-def test_testing_at_every_step_does_not_alter_training(name):
-    for tested, plain in zip(
-        simulate(settings(CASES[name][0], evaluation={"every": 1})), together(name), strict=True
-    ):
-        assert_close(tested.state, plain.state, 1e-4)
+def test_the_suite_finds_an_undeclared_need_a_callback_and_growing_state():
+    class Greedy(jaxcl.Strategy):
+        def init(self, view):
+            return jnp.zeros(view.problem.tasks + 1)
 
+        def after_step(self, state, view, gradients, update):
+            jax.debug.callback(lambda step: None, view.step)
+            return state
 
-@each_method
-def test_it_learns_and_differs_from_fine_tuning_unless_its_strength_is_nothing(name):
-    def distance(runs):
-        return max(
-            np.abs(flat(a.state.params) - flat(b.state.params)).max()
-            for a, b in zip(runs, together("finetune"), strict=True)
-        )
-
-    assert np.mean([run.run["task_il_accuracy"] for run in together(name)]) > 0.7
-    assert (distance(together(name)) > 0.01) == (name != "finetune")
-    if off := CASES[name][1]:
-        assert distance(simulate(settings(off))) < 1e-4
-
-
-@each_method
-def test_test_labels_and_future_rows_never_change_the_present(name):
-    plan, data = together(name)[0].trace.plan, blobs()
-    data["y_test"] = np.roll(data["y_test"], 1)
-    if name != "joint":
-        data["x_train"][plan.cut.present[-1][data["y_train"]]] += 5
-    changed, plain = simulate(settings(CASES[name][0], data=data))[0], together(name)[0]
-    if name == "joint":
-        assert_close(changed.state, plain.state, 0)
-    else:
-        before = plain.curve["step"] <= plan.stream.schedule.visits.start[-1]
-        assert np.array_equal(changed.curve["cumulative_loss"] == plain.curve["cumulative_loss"], before)
-
-
-@each_method
-def test_state_does_not_grow_with_tasks_except_for_heads(name):
-    def size(tasks):
-        cells = jaxcl.build.build_experiment(
-            settings(CASES[name][0], {"kind": "permuted", "tasks": tasks}, seeds=1)
-        ).cells
-        return jaxcl.engine.groups.make_groups([cells[0].setup])[0].state_bytes
-
-    assert (size(1000) == size(10)) != any(part.head_per_task for part in CASES[name][0])
-
-
-@each_method
-def test_the_programs_lower_for_accelerators_with_no_callback(name):
-    run = together(name)[0]
-    group, steps = run.group, np.zeros(SEEDS, np.int32)
-    lanes = group.lanes(group.runs, [each.trace.plan for each in together(name)])
-    carry = jaxcl.engine.training.start.eval_shape(group.program, lanes, group.source)
-    traced = jaxcl.engine.training.train_segment.trace(
-        group.program, lanes, group.source, carry, steps, steps
-    )
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "dot_general" in text and "callback" not in text
-        assert f"tensor<{SEEDS}x{len(group.source.x)}x" not in text, "the dataset is copied for each lane"
-    assert jax.tree.structure(carry.state) == jax.tree.structure(run.state)
+    checks = suite("greedy", Greedy())()
+    with pytest.raises(TypeError, match="NoneType"):
+        checks.test_it_needs_no_more_annotation_than_it_declares()
+    with pytest.raises(AssertionError, match="4 tasks take"):
+        checks.test_its_state_grows_with_the_tasks_only_if_it_says_so()
+    with pytest.raises(AssertionError, match="calls back"):
+        checks.test_it_lowers_for_accelerators_with_no_callback_and_no_copy_of_the_data()

@@ -150,7 +150,7 @@ def test_a_tied_maximum_passes_its_gradient_once(form):
 
 def test_the_cnn_is_the_stock_network_on_every_backend():
     network = Network(jaxcl.CNN(channels=(3, 4), hidden=(5,)), (9, 8), 2)
-    leaves, structure = jax.tree.flatten(jax.eval_shape(network.init, jax.random.key(0)))
+    leaves, structure = jax.tree.flatten(jax.eval_shape(network.init, jax.random.key(0))[0])
     x, *leaves = normal((7, 9, 8), *(leaf.shape for leaf in leaves))
     params = jax.tree.unflatten(structure, leaves)
 
@@ -160,9 +160,12 @@ def test_the_cnn_is_the_stock_network_on_every_backend():
         x = jax.nn.relu(x.reshape(7, -1) @ hidden["kernel"].T + hidden["bias"])
         return x @ last["kernel"].T + last["bias"]
 
-    assert_same(network, stock, params, x)
+    def ours(params, x):
+        return network(params, {}, x).logits
+
+    assert_same(ours, stock, params, x)
     for platform in ("cuda", "tpu"):
-        text = lowered(with_gradients(network), platform, params, x)
+        text = lowered(with_gradients(ours), platform, params, x)
         assert ("stablehlo.convolution" in text) == (platform == "tpu")
 
 

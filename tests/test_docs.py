@@ -25,6 +25,9 @@ def test_python_examples_give_results(page, tmp_path, monkeypatch):
     names = {"__name__": "example"}
     exec("\n".join(blocks("python")[page]), names)
     assert set(names["results"].runs["status"]) == {"ok"}
+    for suite in (each() for name, each in names.items() if name.startswith("Test")):
+        for check in (name for name in dir(suite) if name.startswith("test_")):
+            getattr(suite, check)()
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ def test_the_caller_s_jax_settings_reach_the_workers():
 )
 def test_chunks_suit_the_device_and_keep_every_thread_busy(platform, threads, memory, width):
     device = SimpleNamespace(platform=platform, memory_stats=lambda: {"bytes_limit": memory})
-    group = SimpleNamespace(runs=range(1000), state_bytes=10**4, working_bytes=10**6)
+    group = SimpleNamespace(runs=range(1000), state_bytes=10**4, convolves=False, working_bytes=10**6)
     assert jaxcl.engine.devices.chunk_width(group, [device] * threads) == width
 
 

@@ -14,9 +14,8 @@ from jaxcl.models import Network, UserModel
 
 def view_of(network, params, regression=False):
     problem = SimpleNamespace(regression=regression)
-    return jaxcl.View(
-        problem, network, params, *[None] * 6, lambda rows: rows.outputs, randomness.root_key(0)
-    )
+    classifier, key = jaxcl.Classifier(network, params, {}), randomness.root_key(0)
+    return jaxcl.View(problem, None, classifier, *[None] * 6, lambda rows: rows.outputs, key)
 
 
 def past_of(x, y, block, task=None, outputs=None):
@@ -50,7 +49,7 @@ def test_opposite_gradients_do_not_cancel(block, kind):
 
 @pytest.mark.parametrize(
     ("kind", "expected", "slack"),
-    [("exact", 0.16, 1e-5), ("empirical", 0.04, 1e-5), ("sampled", 0.16, 0.012)],
+    [("exact", 0.16, 1e-5), ("empirical", 0.04, 1e-5), ("weighted", 0.032, 1e-5), ("sampled", 0.16, 0.012)],
 )
 def test_exact_and_empirical_differ(kind, expected, slack):
     past = past_of(np.ones((4000, 1), np.float32), np.zeros(4000, int), 4000)
@@ -88,7 +87,7 @@ MODELS = {
     "mlp": (jaxcl.MLP(hidden=[5, 4]), 1, 3),
     "heads": (jaxcl.MLP(hidden=[5]), 2, 2),
     "awkward": (UserModel.of(Awkward), 1, 2),
-    "linen": (UserModel.of(linen.Sequential([linen.Dense(4), jnp.tanh, linen.Dense(3)])), 1, 0),
+    "linen": (UserModel.of(linen.Sequential([linen.Dense(4), jnp.tanh, linen.Dense(3)])), 1, 2),
 }
 
 
@@ -97,7 +96,8 @@ def test_the_fast_form_equals_the_definition(name):
     model, heads, dense_layers = MODELS[name]
     network, rng = Network(model, (4,), 3, heads), np.random.default_rng(0)
     params = jax.tree.map(
-        lambda leaf: leaf + np.float32(0.3 * rng.standard_normal(leaf.shape)), network.init(jax.random.key(0))
+        lambda leaf: leaf + np.float32(0.3 * rng.standard_normal(leaf.shape)),
+        network.init(jax.random.key(0))[0],
     )
     x, task = rng.standard_normal((7, 4), np.float32), np.arange(7) % heads
     active = np.ones((7, 3), bool)
@@ -105,14 +105,16 @@ def test_the_fast_form_equals_the_definition(name):
 
     def one_example(x, task, active):
         def log_p(params):
-            return jax.nn.log_softmax(jnp.where(active, network(params, x[None], task[None])[0], -1e30))
+            return jax.nn.log_softmax(
+                jnp.where(active, network(params, {}, x[None], task[None]).logits[0], -1e30)
+            )
 
         p = jnp.exp(log_p(params))
         return jax.tree.map(lambda rows: jnp.tensordot(p, rows**2, 1), jax.jacrev(log_p)(params))
 
     expected = jax.tree.map(lambda each: each.mean(0), jax.jit(jax.vmap(one_example))(x, task, active))
     past = past_of(x, np.zeros(7, int), 4, task, active)
-    assert len(network.dense_kernels()) == dense_layers
+    assert len(network.dense) == dense_layers
     assert_close(
         jax.jit(lambda params: jaxcl.diagonal_fisher(view_of(network, params), past))(params), expected
     )
@@ -126,7 +128,7 @@ def test_penalty_and_its_gradient():
 
 def test_online_ewc_decays_once(monkeypatch):
     ewc, view = jaxcl.EWC(strength=2, online=True, decay=0.5), SimpleNamespace(params=jnp.zeros(1))
-    monkeypatch.setattr("jaxcl.learners.ewc.diagonal_fisher", lambda view, past, kind: jnp.array([past]))
+    monkeypatch.setattr("jaxcl.methods.ewc.diagonal_fisher", lambda view, past, kind: jnp.array([past]))
     state = ewc.end_task(ewc.end_task(ewc.init(view), view, 4.0), view, 2.0)
     assert (state.importance, ewc.penalty(state, jnp.ones(1))) == (4, 4)
 

@@ -5,29 +5,19 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from reference import Reference
+from scipy.special import softmax
 from support import assert_close, blobs, config, held_out, simulate
 
 import jaxcl
 
 
-class Reference:
-    """A ReLU network with one hidden layer, and EWC with a list of terms."""
+class WithEWC(Reference):
+    """EWC with a list of terms."""
 
     def __init__(self, params):
-        self.theta = [np.float64(leaf) for leaf in jax.tree.leaves(params)]
+        super().__init__(params)
         self.terms = []
-
-    def forward(self, x):
-        b1, w1, b2, w2 = self.theta
-        hidden = np.maximum(x @ w1.T + b1, 0)
-        p = np.exp(hidden @ w2.T + b2)
-        return hidden, p / p.sum(1, keepdims=True)
-
-    def gradient(self, x, y):
-        hidden, p = self.forward(x)
-        error = (p - np.eye(p.shape[1])[y]) / len(y)
-        back = error @ self.theta[3] * (hidden > 0)
-        return [back.sum(0), back.T @ x, error.sum(0), error.T @ hidden]
 
     def update(self, x, y, rate, strength):
         gradient = self.gradient(x, y)
@@ -40,7 +30,7 @@ class Reference:
 
     def consolidate(self, x, decay):
         fisher = [np.zeros_like(t) for t in self.theta]
-        for row, p in zip(x, self.forward(x)[1], strict=True):
+        for row, p in zip(x, softmax(self.logits(x), 1), strict=True):
             for label in range(len(p)):
                 for total, g in zip(fisher, self.gradient(row[None], [label]), strict=True):
                     total += p[label] * g**2 / len(x)
@@ -49,8 +39,7 @@ class Reference:
         self.terms.append((fisher, self.theta))
 
     def score(self, x, y):
-        p = self.forward(x)[1]
-        return -np.log(p[np.arange(len(y)), y]), p.argmax(1) == y
+        return self.losses(x, y), self.logits(x).argmax(1) == y
 
 
 def tapped(settings, strategies):
@@ -85,7 +74,7 @@ def test_weights_matrix_and_online_loss_agree_with_numpy(case):
     online = {} if decay is None else {"online": True, "decay": decay}
     strategies = [jaxcl.Replay(capacity=capacity, replay_batch=4), jaxcl.EWC(strength=strength, **online)]
     run, steps = tapped(config(scenario, train={"epochs": epochs}), strategies)
-    reference, tests = Reference(steps[0][0]), [held_out(run.trace.plan, task) for task in range(3)]
+    reference, tests = WithEWC(steps[0][0]), [held_out(run.trace.plan, task) for task in range(3)]
     table, online_scores, presented = [[reference.score(test.x, test.y) for test in tests]], [], set()
 
     for task, batches in itertools.groupby((batch for _, batch in steps), lambda batch: batch.task[0]):

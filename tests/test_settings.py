@@ -23,10 +23,6 @@ class Forgetful(jaxcl.Strategy):
         return view.recall(3)
 
 
-def with_batch_norm(shape, outputs, rngs):
-    return nnx.Sequential(nnx.BatchNorm(6, rngs=rngs), nnx.Linear(6, outputs, rngs=rngs))
-
-
 NAN = blobs()
 NAN["x_train"][3, 2] = np.nan
 UNTESTED = blobs(test=[3, 3, 3, 3, 0, 0])
@@ -119,8 +115,40 @@ MISTAKES = [
     (config(model={"hidden": [10**6, 10**6]}), "memory"),
     (config(model="mlp"), "A model is"),
     (config(model=linen.Dense(5)), r"needs \(6,\)"),
-    (config(model=with_batch_norm), "BatchNorm"),
-    (config(model=linen.Sequential([linen.Dropout(0.5, deterministic=False), linen.Dense(6)])), "Dropout"),
+    (config(model={"hidden": [], "dropout": 0.5}), "there are none"),
+    (config(model={"kind": "resnet18"}), "needs images"),
+    (config(model={"kind": "resnet18", "norm": "group", "groups": 3}), "must divide"),
+    (config(model={"kind": "resnet18", "groups": 2}), 'belongs to norm = "group"'),
+    (config(model={"kind": "nowhere.py:Net"}), "Cannot import nowhere.py"),
+    (config(model=linen.Dense), "Give an instance"),
+    (config(model={"weights": "nowhere.npz"}), "Cannot read the weights"),
+    (config(model={"weights": str(ROOT / "Makefile")}), "no .npz file"),
+    (config(model={"weights": {"layers/0/kernal": np.zeros(1)}}), "Did you mean 'layers/0/kernel'"),
+    (config(model={"weights": {"layers/0/kernel": np.zeros((6, 100))}}), r"the model's is \[100, 6\]"),
+    (config(model={"weights": {"layers/0/bias": np.full(100, np.nan)}}), "finite"),
+    (config(train={"freeze": ["layer/0"]}), "no parameter matches 'layer/0'. The model has layers/0/bias"),
+    (config(train={"freeze": "*"}), "Freeze less"),
+    (config(train={"crop": 2}), "need images"),
+    (config(train={"crop": 3}, data=blobs(shape=(3, 3))), "out of view"),
+    (config(train={"optimizer": {"kind": "adam", "b3": 0.1}}), "Unknown option 'b3'"),
+    (config(train={"optimizer": {"kind": "adam", "b1": "high"}}), "This one failed"),
+    (config(train={"schedule": "cosine"}), "Did you mean 'cosine_decay'"),
+    (config(train={"schedule": "cosine_decay"}), "'decay_steps' is required"),
+    (config(train={"schedule": {"kind": "cosine_decay", "decay_steps": 0}}), "schedule must map"),
+    (config(train={"schedule": 0.5}), "schedule must map"),
+    (config(method={"kind": "replay", "per_task": 5}), "per_task belongs"),
+    (config({"annotation": "none"}, "agem"), "The memory of AGEM needs task boundaries"),
+    (config({"annotation": "none"}, {"kind": "replay", "balance": "tasks"}), "needs task boundaries"),
+    (config({"annotation": "boundaries"}, "gem"), "task labels in training"),
+    (config(method={"kind": "gem", "capacity": 2}), "at least one example for each of 3"),
+    (config(method={"kind": "mir", "candidates": 8}), "Raise candidates"),
+    (config(method={"kind": ["er_ace", "generative_replay"]}), "each bring their own criterion"),
+    (config(method={"kind": ["nearest_mean", "ewc"]}), "a learner of its own"),
+    (config(AT_TEST, "xdg", model={"hidden": []}), "XdG needs hidden units"),
+    (config(method="continual_backprop", model={"hidden": []}), "needs hidden units"),
+    (config({"kind": "regression_teacher"}, "icarl", data=None), "ICaRL needs classes"),
+    (config(data={"source": blobs(), "embed": np.sum}), "one row of features"),
+    (config(data={"source": blobs(), "embed": lambda x: x * np.nan}), "embed gave NaN"),
     (config(AT_TEST, "multi_head", model=linen.Dense(6)), "Pass a function"),
 ]
 
@@ -213,7 +241,7 @@ def test_a_config_saved_on_windows_reads_the_same_and_its_paths_are_its_own(tmp_
     assert table == expected | {"model": {"hidden": [3]}}
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "experiments").glob("*.toml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", sorted((ROOT / "experiments").rglob("*.toml")), ids=lambda file: file.stem)
 def test_the_experiments_are_valid(file):
     table = read_config(file)
     table |= {"data": "digits" if "data" in table else None, "seeds": 1}

@@ -115,7 +115,7 @@ def work(job: Job, rank: int, ready: Barrier) -> tuple[float, float, float, int,
     return start, now(), compile_seconds, peak_bytes(), float(np.mean(accuracies))
 
 
-def main() -> None:
+def main(work: Callable[[Job, int, Barrier], tuple[float, float, float, int, float]]) -> None:
     job, context = Job.from_arguments(), multiprocessing.get_context("fork")
     with context.Manager() as manager, ProcessPoolExecutor(job.processes, context) as pool:
         ready = manager.Barrier(job.processes)
@@ -128,4 +128,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(work)

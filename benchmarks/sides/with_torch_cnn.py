@@ -1,14 +1,13 @@
 """Tuned PyTorch for a CNN whose channels are `job.hidden`: channels last, and a process for each core."""
 
 import itertools
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from threading import Barrier
 
 import numpy as np
 import torch
-from job import Job, Timing, now, peak_bytes
+from job import Job, now, peak_bytes
 from torch import Tensor, nn
+from with_torch import main
 
 
 def build(channels: list[int], side: int, classes: int) -> nn.Module:
@@ -67,15 +66,5 @@ def work(job: Job, rank: int, ready: Barrier) -> tuple[float, float, float, int,
     return start, now(), compile_seconds, peak_bytes(), float(np.mean(accuracies))
 
 
-def main() -> None:
-    job, context = Job.from_arguments(), multiprocessing.get_context("fork")
-    with context.Manager() as manager, ProcessPoolExecutor(job.processes, context) as pool:
-        ready = manager.Barrier(job.processes)
-        futures = [pool.submit(work, job, rank, ready) for rank in range(job.processes)]
-        starts, ends, compiles, peaks, accuracies = zip(*(future.result() for future in futures), strict=True)
-    seconds = (max(ends) - min(starts)) / job.seeds
-    Timing(seconds, max(compiles), max(ends), sum(peaks), float(np.mean(accuracies))).report()
-
-
 if __name__ == "__main__":
-    main()
+    main(work)

@@ -26,17 +26,20 @@ Overrides = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The results' folder; by default results/NAME.")
 ]
+Debug = Annotated[
+    bool, typer.Option("--debug", help="Compile nothing, so that print and breakpoint work in hooks.")
+]
 
 
 @app.command()
-def run(config: Config, out: Out = None, overrides: Overrides = None) -> None:
+def run(config: Config, out: Out = None, overrides: Overrides = None, debug: Debug = False) -> None:
     """Run an experiment, store its results and print their summary."""
     from jaxcl.cli.summary import print_summary
     from jaxcl.conduct import conduct
 
     folder = out or Path("results") / Path(config).stem
     results, stored = conduct(
-        _experiment(config, overrides), folder.expanduser(), progress=True, or_next=out is None
+        _experiment(config, overrides), folder.expanduser(), progress=True, or_next=out is None, debug=debug
     )
     print_summary(results)
     typer.echo(f"Results are in {stored}")

@@ -10,8 +10,8 @@ from jaxcl.cli.terminal import console
 from jaxcl.config import presets
 from jaxcl.data import BUILT_IN, Data
 from jaxcl.engine.evaluation import Evaluation
-from jaxcl.learners import METHODS
 from jaxcl.learners.train import Train
+from jaxcl.methods import METHODS
 from jaxcl.models import MODELS
 from jaxcl.options import Options, literal_choices
 from jaxcl.streams.drifts import DRIFTS, Drift

@@ -20,6 +20,9 @@ HEADERS = {
     "online_accuracy": "online\naccuracy %",
     "online_rmse": "online\nRMSE",
     "cumulative_loss": "cumulative\nloss",
+    "dead_units": "dead\nunits",
+    "weight_norm": "weight\nnorm",
+    "feature_rank": "feature\nrank",
 }
 BASELINES = {
     "last_label_accuracy": "repeating the last label {:.2%}",

@@ -7,7 +7,9 @@ import pydantic
 
 from jaxcl.data import arrays, sources
 from jaxcl.data.dataset import Dataset
+from jaxcl.data.embedding import embedded
 from jaxcl.errors import InputError
+from jaxcl.imports import imported
 from jaxcl.options import Options
 
 
@@ -50,6 +52,8 @@ class Data(Options):
     """Text tables: the encoding, such as "cp1252" or "utf-16"."""
     image_size: tuple[pydantic.PositiveInt, ...] | None = None
     """Image folders and TFDS: [height, width], or one number for both, to which images are resized."""
+    embed: Any = None
+    """A function from a batch of inputs to their features, or "FILE.py:NAME". It runs once, on loading."""
 
     def __init__(self, /, **options: Any) -> None:
         # Validation would turn the arrays in a tuple into Python numbers, one by one.
@@ -72,4 +76,11 @@ class Data(Options):
 
     def load(self) -> Dataset:
         """Reads and checks the data. Raises `InputError` for anything that is wrong with it."""
-        return sources.load(self)
+        if self.embed is None:
+            return sources.load(self)
+        embed = imported(self.embed, "function") if isinstance(self.embed, str) else self.embed
+        if not callable(embed):
+            raise InputError(f'embed cannot be {embed!r:.60}: expected a function, or "FILE.py:NAME".')
+        return embedded(
+            sources.load(self.replace(standardize=False)), embed, standardize=bool(self.standardize)
+        )

@@ -16,7 +16,7 @@ from jaxcl.errors import InputError, listed, unknown
 if TYPE_CHECKING:
     from jaxcl.data.settings import Data
 
-_FOR_ANY_SOURCE = ("source", "test_fraction", "regression", "standardize")
+_FOR_ANY_SOURCE = ("source", "test_fraction", "regression", "standardize", "embed")
 _FOR_TABLES = (
     *("label", "task", "domain", "time", "ignore", "test"),
     *("categorical", "missing", "letter_case", "decimal", "time_format"),

@@ -1,14 +1,18 @@
 """The host loop that takes one chunk of lanes from start to end."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcl.engine import testing, training
+from jaxcl.engine import plasticity, testing, training
 from jaxcl.engine.evaluation import Checkpoints, Evaluation, evenly
 from jaxcl.engine.groups import Group, Run
+from jaxcl.engine.lane import Carry, Lane, Program
+from jaxcl.learners.classifier import Classifier
 from jaxcl.streams.plan import Plan
 from jaxcl.streams.reader import Source
 
@@ -21,17 +25,27 @@ class Trace:
     checkpoints: Checkpoints
     every: int | None
     curve_steps: np.ndarray
+    measure_steps: np.ndarray
     online: dict[str, np.ndarray] = field(default_factory=dict)
     """Each score's sum between one curve step and the next."""
     tests: list[dict[str, np.ndarray]] = field(default_factory=list)
     """For each checkpoint, each score's mean on each context."""
+    measures: list[dict[str, np.ndarray]] = field(default_factory=list)
     diverged: bool = False
+    final: Callable[[], Carry] = field(init=False)
+    """Fetches the run's last carry from the device."""
 
     @classmethod
     def empty(cls, plan: Plan, evaluation: Evaluation) -> "Trace":
         checkpoints = evaluation.checkpoints(plan)
-        curve_steps = np.union1d(evenly(plan.steps, evaluation.curve_points), checkpoints.steps[1:])
-        return cls(plan, checkpoints, evaluation.every, curve_steps)
+        measure_steps = evenly(plan.steps, evaluation.plasticity)
+        points = [evenly(plan.steps, evaluation.curve_points), checkpoints.steps[1:], measure_steps]
+        return cls(plan, checkpoints, evaluation.every, np.unique(np.concatenate(points)), measure_steps)
+
+    @property
+    def pauses(self) -> np.ndarray:
+        """The steps at which the run is looked at."""
+        return np.unique([*self.checkpoints.steps, *self.measure_steps, self.plan.steps])
 
     def add_online(self, first: int, scores: dict[str, np.ndarray]) -> None:
         """Adds the scores of consecutive steps."""
@@ -62,9 +76,8 @@ def run_chunk(
     lanes = group.lanes([runs[at] for at in owners], [traces[at].plan for at in owners])
     lanes, program = jax.device_put(lanes, device), group.program
     totals = np.array([traces[at].plan.steps for at in owners], np.int32)
-    stops = np.tile(totals, (max(1, *(len(trace.checkpoints.steps) for trace in traces)), 1))
-    for lane, at in enumerate(owners):
-        stops[: len(traces[at].checkpoints.steps), lane] = traces[at].checkpoints.steps
+    pauses = [traces[at].pauses for at in owners]
+    stops = np.stack([np.pad(each, (0, max(map(len, pauses)) - len(each)), "edge") for each in pauses], 1)
 
     carry, done = training.start(program, lanes, source), np.zeros(width, np.int32)
     for number, stop in enumerate(stops):
@@ -77,15 +90,31 @@ def run_chunk(
                 trace.add_online(done[lane], {name: values[lane, idle:] for name, values in scores.items()})
             advance(((until - done) / totals)[: len(runs)].sum())
             done = until
-        predictors, finite = testing.freeze(program, lanes, source, carry, done)
-        due = [lane for lane, trace in enumerate(traces) if number < len(trace.checkpoints.steps)]
-        if due:
-            sums = testing.score_contexts(
-                program, lanes.stream, source, predictors, carry._replace(state=None), done
-            )
-            sums = jax.device_get(sums)
-            for lane in due:
-                traces[lane].add_test({name: values[lane] for name, values in sums.items()})
-        for trace, is_finite in zip(traces, np.asarray(finite), strict=False):
-            trace.diverged |= not is_finite
+        live = {lane: trace for lane, trace in enumerate(traces) if number < len(pauses[lane])}
+        _look(program, lanes, source, carry, done, live)
+    for lane, trace in enumerate(traces):
+        trace.final = functools.partial(_lane_of, carry, lane)
     return traces
+
+
+def _look(
+    program: Program, lanes: Lane, source: Source, carry: Carry, done: np.ndarray, traces: dict[int, Trace]
+) -> None:
+    """Tests and measures the lanes that are due."""
+    predictors, finite = testing.freeze(program, lanes, source, carry, done)
+    arguments = (program, lanes.stream, source, predictors, carry._replace(state=None), done)
+    if due := [lane for lane, trace in traces.items() if done[lane] in trace.checkpoints.steps]:
+        sums = jax.device_get(testing.score_contexts(*arguments))
+        for lane in due:
+            traces[lane].add_test(_lane_of(sums, lane))
+    due = [lane for lane, trace in traces.items() if done[lane] in trace.measure_steps]
+    if due and isinstance(predictors, Classifier):
+        measures = jax.device_get(plasticity.measure(*arguments))
+        for lane in due:
+            traces[lane].measures.append(_lane_of(measures, lane))
+    for lane, trace in traces.items():
+        trace.diverged |= not np.asarray(finite)[lane]
+
+
+def _lane_of(tree: Any, lane: int) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[lane], tree)

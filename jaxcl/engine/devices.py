@@ -34,7 +34,8 @@ def chunk_width(group: Group, threads: list[jax.Device]) -> int:
             f"{_memory(threads[0]) / 1e9:,.0f} GB. Use a smaller model or batch."
         )
     if threads[0].platform == "cpu":
-        most = min(CPU_STATE_BYTES // group.state_bytes, CPU_MOST_LANES)
+        # One lane's feature maps fill the caches already.
+        most = 1 if group.convolves else min(CPU_STATE_BYTES // group.state_bytes, CPU_MOST_LANES)
     else:
         most = min(
             _memory(threads[0]) // (2 * CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES

@@ -28,6 +28,8 @@ class Evaluation(Options):
     """Also test every so many steps, for anytime accuracy and the stability gap."""
     curve_points: PositiveInt = 100
     """Evenly spread points of the online curve, besides those at the tests."""
+    plasticity: NonNegativeInt = 0
+    """Evenly spread points at which dead units, weight norm and feature rank are measured."""
 
     def checkpoints(self, plan: Plan) -> Checkpoints:
         none = np.zeros(0, np.int64)

@@ -9,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcl.control import uncompiled
 from jaxcl.engine import testing, training
 from jaxcl.engine.evaluation import Evaluation
-from jaxcl.engine.lane import Lane, Program
+from jaxcl.engine.lane import Carry, Lane, Program
 from jaxcl.errors import InputError
 from jaxcl.learners.learner import Learner
 from jaxcl.learners.train import Train
@@ -63,7 +64,11 @@ class Group:
             (stream.form for stream in streams), key=lambda form: form.problem.tasks_share_labels
         )
         self.program = _program(setups[0], owner)
-        self.state_bytes = self._rehearse()
+        # Uncompiled, the hooks are to see values and never tracers.
+        state = [] if uncompiled() else jax.tree.leaves(self._rehearse())
+        self.state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in state)
+        # A convolution's kernel has four axes behind that of the lanes.
+        self.convolves = any(leaf.ndim > 4 for leaf in state)
 
     @property
     def working_bytes(self) -> int:
@@ -89,8 +94,8 @@ class Group:
         contexts = stream.contexts._replace(changes=stream.contexts.changes.filled_like(self._changes))
         return dataclasses.replace(stream, form=self._form, contexts=contexts)
 
-    def _rehearse(self) -> int:
-        """Traces one lane, so that a mistake shows before anything compiles. Gives the bytes of its state."""
+    def _rehearse(self) -> Carry:
+        """Traces one lane, so that a mistake shows before anything compiles. Gives its carry's shapes."""
         lanes = self.lanes(self.runs[:1], [self.runs[0][0].sample])
         carry, logits = testing.start_and_predict.eval_shape(self.program, lanes, self.source)
         if logits.shape[2:] != (self._form.problem.outputs,):
@@ -98,7 +103,7 @@ class Group:
         if self.program.owner:
             steps = np.zeros(1, np.int32)
             training.train_segment.eval_shape(self.program, lanes, self.source, carry, steps, steps)
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(carry))
+        return carry
 
 
 def make_groups(setups: Sequence[Setup]) -> list[Group]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxcl.control import uncompiled
 from jaxcl.engine import devices
 from jaxcl.engine.chunk import Trace, run_chunk
 from jaxcl.engine.groups import Group, Run
@@ -17,7 +18,7 @@ from jaxcl.engine.groups import Group, Run
 Kept = TypeVar("Kept")
 
 # JAX keeps the value of a `with` block per thread, and the caller's must hold in the workers.
-INHERITED_SETTINGS = ("default_matmul_precision", "disable_jit", "debug_nans", "enable_x64")
+INHERITED_SETTINGS = ("default_matmul_precision", "debug_nans", "enable_x64")
 
 
 def run_groups(
@@ -53,6 +54,10 @@ def run_groups(
             return dict(
                 zip(runs, map(keep, run_chunk(group, runs, width, source, device, report)), strict=True)
             )
+
+    if uncompiled():
+        # One run at a time, in this thread, where a debugger can follow it.
+        return {run: work(group, [run], 1)[run] for group in groups for run in group.runs}
 
     by_group = []
     for group in groups:

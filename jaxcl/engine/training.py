@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcl.batch import Batch
+from jaxcl.control import Carried
 from jaxcl.engine.lane import NEVER, Carry, Lane, Program, make_world
 from jaxcl.engine.scores import score_rows
-from jaxcl.learners.learner import Arrival, Carried
-from jaxcl.randomness import derive
+from jaxcl.learners.learner import Arrival
+from jaxcl.randomness import derive, shuffled
 from jaxcl.streams.reader import Reader, Source
 from jaxcl.streams.scaler import Scaler
-from jaxcl.streams.stream import Draw
+from jaxcl.streams.stream import Draw, Handles
 
 
 class Ahead(NamedTuple):
@@ -163,6 +164,15 @@ class PresentedRows:
             return visit(carried, self.reader.batch(draw.handles, draw.novel))
 
         return lax.fori_loop(0, -((self.first - self.stop) // rows), block, start)
+
+    def sample(self, rows: int, key: Array) -> tuple[Handles, Array]:
+        dataset, size = self.reader.source.y, self.stop - self.first
+        # A lap has at most the dataset's rows, and the padding of its last batch.
+        most = rows if dataset is None else len(dataset) + self.reader.stream.form.problem.batch_size
+        place = jnp.arange(min(rows, most), dtype=jnp.int32)
+        slots = self.first + shuffled(key, jnp.where(place < size, place, 0), jnp.maximum(size, 1))
+        draw = self.reader.stream.draw(slots, place < size, self.reader.source.order)
+        return draw.handles, draw.novel
 
 
 def _online_scores(source: Source, lane: Lane, carry: Carry, ahead: Ahead, logits: Array) -> dict[str, Array]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcl.models.network import Params
+from jaxcl.models.weights import Params
 
 
 class Anchor(NamedTuple):

@@ -1,47 +1,36 @@
 """The learner that trains a network by gradient descent, as its strategies say."""
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, concatenate
 from jaxcl.errors import InputError
-from jaxcl.learners.learner import Arrival, Learner, Need, Past, State, World, declared_needs, overrides
-from jaxcl.learners.memory import Memory
-from jaxcl.learners.strategy import Changed, Strategy, View
+from jaxcl.learners.augment import augmented, check_images
+from jaxcl.learners.classifier import Classifier, product
+from jaxcl.learners.keeper import Keeper
+from jaxcl.learners.learner import Arrival, Learner, Need, Past, State, World, overrides
+from jaxcl.learners.strategy import Changed, Strategy
 from jaxcl.learners.train import Train
+from jaxcl.learners.view import Trainee, View, in_training
 from jaxcl.losses import masked_mean, restrict
-from jaxcl.models.network import Network, Params
+from jaxcl.models.network import Network, Pass
+from jaxcl.models.weights import Params
 from jaxcl.randomness import derive, jax_key
 
 
 class GradientState(NamedTuple):
     params: Params
     optimizer: Any
+    statistics: Params
     memory: Any
     strategies: tuple[State, ...]
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class GatedNetwork:
-    """The predictor. It holds only the strategies that gate, so most methods share one evaluator."""
-
-    network: Network = field(metadata={"static": True})
-    params: Params
-    gates: list[tuple[Strategy, State]]
-
-    def __call__(self, inputs: Inputs) -> Array:
-        return restrict(self.network(self.params, inputs.x, inputs.task), self.active(inputs))
-
-    def active(self, inputs: Inputs) -> Array | None:
-        return _product(strategy.gate(state, inputs) for strategy, state in self.gates)
 
 
 class GradientLearner(Learner):
@@ -58,6 +47,9 @@ class GradientLearner(Learner):
         for strategy in self.strategies:
             if "memory" in strategy.needs and not memories:
                 raise InputError(f"{type(strategy).__name__} needs a memory. Combine it with replay.")
+        for slot in ("criterion", "readout"):
+            if len(names := [type(self.strategies[at]).__name__ for at in self._having(slot)]) > 1:
+                raise InputError(f"{' and '.join(names)} each bring their own {slot}. Keep one.")
 
     def requirements(self, train: Train) -> dict[Need, str]:
         needs: dict[Need, str] = {}
@@ -66,123 +58,159 @@ class GradientLearner(Learner):
         if train.outputs == "task":
             needs["task_in_training"] = 'outputs = "task"'
         for strategy in self.strategies:
-            needs |= declared_needs(strategy, Strategy)
-            if strategy.head_per_task:
-                needs["task_at_test"] = type(strategy).__name__
+            if memory := strategy.memory():
+                needs |= dict.fromkeys(memory.requirements(), f"The memory of {type(strategy).__name__}")
+            needs |= strategy.requirements()
         return needs
 
     def init(self, world: World) -> GradientState:
-        params = self._network(world).init(jax_key(derive(world.key, "weights")))
-        memory = self._memory()
-        stored = memory.init(world.handle, world.problem) if memory else None
-        state = GradientState(params, world.train.transformation().init(params), stored, ())
+        check_images(world.problem.input_shape, world.train)
+        params, statistics = self._network(world).init(jax_key(derive(world.key, "weights")))
+        optimizer = world.train.transformation().init(params)
+        state = GradientState(params, optimizer, statistics, self._keeper(world).init(), ())
         pairs = zip(self.strategies, self._views(state, world, "init"), strict=True)
         return state._replace(strategies=tuple(strategy.init(view) for strategy, view in pairs))
 
-    def step(self, state: GradientState, arrival: Arrival, world: World) -> tuple[GradientState, Array]:
-        stream = arrival.batch
+    def step(
+        self, state: GradientState, arrival: Arrival, world: World
+    ) -> tuple[GradientState, Array | None]:
+        stream, classifier = arrival.batch, self.predictor(state, world)
+        # What the views show grows as the step goes on.
+        known: dict[str, Any] = {"stream": stream}
 
-        def hooks(name: str, at: GradientState = state) -> Iterable[tuple[Strategy, State, View]]:
-            return zip(self.strategies, at.strategies, self._views(at, world, name, stream), strict=True)
+        def hooks(name: str, at: GradientState = state) -> Iterator[tuple[Strategy, State, View]]:
+            return zip(self.strategies, at.strategies, self._views(at, world, name, **known), strict=True)
 
-        rehearsed = [strategy.rehearse(own, view) for strategy, own, view in hooks("rehearse")]
-        batch = concatenate([stream, *(rows for rows in rehearsed if rows is not None)])
-        weight = _product([batch.weight, *(s.weigh(own, view, batch) for s, own, view in hooks("weigh"))])
-        active = self._active(state, world, stream, batch)
+        known["rehearsed"] = [strategy.rehearse(own, view) for strategy, own, view in hooks("rehearse")]
+        batch = concatenate([stream, *(rows for rows in known["rehearsed"] if rows is not None)])
+        batch = augmented(batch, world.train, world.key)
+        weights = [
+            batch.weight,
+            *(strategy.weigh(own, view, batch) for strategy, own, view in hooks("weigh")),
+        ]
+        weight = product(each for each in weights if each is None or jnp.ndim(each))
+        scale = product([jnp.float32(1), *(each for each in weights if each is None or not jnp.ndim(each))])
 
-        def objective(params: Params) -> tuple[Array, Array]:
-            logits = self._network(world)(params, batch.x, batch.task)
-            terms: list[Array | None] = [masked_mean(batch.losses(restrict(logits, active)), weight)]
+        def data_loss(params: Params) -> tuple[Array, Pass]:
+            done = replace(classifier, params=params).run(batch, in_training(batch, world.key))
+            masked = restrict(done.logits, self._active(state, world, stream, batch))
+            losses, terms = batch.losses(masked), []
             for strategy, own, view in hooks("loss", state._replace(params=params)):
-                terms += [strategy.loss(own, view, batch, logits), strategy.penalty(own, params)]
-            return sum(term for term in terms if term is not None), logits  # type: ignore[return-value]
+                if overrides(strategy, Strategy, "criterion"):
+                    losses = strategy.criterion(own, view, batch, masked)
+                terms.append(strategy.loss(own, view, batch, done.logits))
+            return _total([scale * masked_mean(losses, weight), *terms]), done
 
-        gradients, logits = jax.grad(objective, has_aux=True)(state.params)
+        def penalty(params: Params) -> Array:
+            return _total(
+                [
+                    each.penalty(own, params)
+                    for each, own in zip(self.strategies, state.strategies, strict=True)
+                ]
+            )
+
+        gradients, done = jax.grad(data_loss, has_aux=True)(state.params)
+        logits, known["fed"] = jax.tree.map(lambda leaf: leaf[: len(stream.x)], (done.logits, done.fed))
+        known["data_gradients"] = gradients
+        if self._having("penalty"):
+            gradients = jax.tree.map(jnp.add, gradients, jax.grad(penalty)(state.params))
         for strategy, own, view in hooks("project"):
             gradients = strategy.project(own, view, gradients)
-        update, optimizer = world.train.transformation().update(gradients, state.optimizer, state.params)
-        for strategy, own, view in hooks("freeze"):
-            if (movable := strategy.freeze(own, view, batch)) is not None:
-                update = jax.tree.map(lambda mask, change: jnp.where(mask, change, 0), movable, update)
+        known["gradients"] = gradients = world.train.clipped(gradients)
+        masks = [strategy.freeze(own, view, batch) for strategy, own, view in hooks("freeze")]
+        trainee = Trainee(state.params, state.optimizer, done.statistics)
+        trainee, update = trainee.stepped(gradients, world.train, classifier.network, masks)
 
-        stored = self._remember(state.memory, arrival, world, gradients)
-        after = GradientState(optax.apply_updates(state.params, update), optimizer, stored, state.strategies)
-        predicted = restrict(logits[: len(stream.x)], self.predictor(state, world).active(arrival.as_at_test))
-        return self._in_order(after, world, "after_step", stream, gradients, update), predicted
+        stored = self._keeper(world).after_step(state.memory, arrival, logits, gradients)
+        after = self._in_order(
+            GradientState(*trainee, stored, state.strategies), world, "after_step", known, gradients, update
+        )
+        return after, restrict(logits, classifier.active(arrival.as_at_test)) if self._trains_as_it_predicts(
+            world
+        ) else None
 
     def end_task(self, state: GradientState, past: Past, world: World) -> GradientState:
-        state = self._in_order(state, world, "end_task", None, past)
+        state = state._replace(
+            memory=self._keeper(world).end_task(state.memory, past, self.predictor(state, world))
+        )
+        state = self._in_order(state, world, "end_task", {}, past)
         if world.train.reset_optimizer:
             return state._replace(optimizer=world.train.transformation().init(state.params))
         return state
 
-    def predictor(self, state: GradientState, world: World) -> GatedNetwork:
-        # While the strategies' states are being made there are none yet.
-        pairs = zip(self.strategies, state.strategies, strict=False)
-        gates = [(strategy, own) for strategy, own in pairs if overrides(strategy, Strategy, "gate")]
-        return GatedNetwork(self._network(world), state.params, gates)
+    def predictor(self, state: GradientState, world: World) -> Classifier:
+        def parts(*hooks: str) -> list[tuple[Strategy, State]]:
+            # While the strategies' states are being made there are none yet.
+            return [
+                (self.strategies[at], state.strategies[at]) for at in self._having(*hooks) if state.strategies
+            ]
+
+        gates, readout = parts("gate", "gate_hidden"), next(iter(parts("readout")), None)
+        return Classifier(self._network(world), state.params, state.statistics, gates, readout)
+
+    def _having(self, *hooks: str) -> list[int]:
+        return [
+            at
+            for at, each in enumerate(self.strategies)
+            if any(overrides(each, Strategy, hook) for hook in hooks)
+        ]
+
+    def _trains_as_it_predicts(self, world: World) -> bool:
+        """If so, the training pass gives the online prediction too."""
+        augments = world.train.crop or world.train.flip
+        return not (augments or self._network(world).has_modes or self._having("gate_hidden", "readout"))
 
     def _network(self, world: World) -> Network:
         problem = world.problem
         split = problem.tasks_share_labels and any(strategy.head_per_task for strategy in self.strategies)
-        return Network(world.model, problem.input_shape, problem.outputs, (split and problem.tasks) or 1)
+        heads = (split and problem.tasks) or 1
+        return Network(world.model, problem.input_shape, problem.outputs, heads, world.train.freeze)
 
-    def _memory(self) -> Memory | None:
-        return next(filter(None, (strategy.memory() for strategy in self.strategies)), None)
-
-    def _remember(self, stored: Any, arrival: Arrival, world: World, gradients: Params) -> Any:
-        memory = self._memory()
-        if memory is None:
-            return None
-        # Depending on a gradient puts the write after this step's reads. XLA would otherwise copy the
-        # whole memory at every step to keep them apart.
-        sound = ~jnp.isnan(min(jax.tree.leaves(gradients), key=jnp.size).ravel()[0])
-        return memory.offer(stored, replace(arrival, fresh=arrival.fresh & sound), derive(world.key, "offer"))
+    def _keeper(self, world: World) -> Keeper:
+        memory = next(filter(None, (strategy.memory() for strategy in self.strategies)), None)
+        return Keeper(memory, any(strategy.stores_logits for strategy in self.strategies), world)
 
     def _active(self, state: GradientState, world: World, stream: Batch | None, rows: Inputs) -> Array | None:
         """The outputs that the training loss runs over."""
         allowed = rows.outputs if world.train.outputs == "task" else None
         if world.train.outputs == "seen":
-            seen = world.seen
-            if stream is not None:
-                seen |= ((stream.y[:, None] == jnp.arange(len(seen))) & (stream.weight > 0)[:, None]).any(0)
+            seen = world.seen if stream is None else world.seen | stream.present(len(world.seen))
             allowed = jnp.broadcast_to(seen, (len(rows.x), len(seen)))
-        return _product([allowed, self.predictor(state, world).active(rows)])
+        return product([allowed, self.predictor(state, world).active(rows)])
 
-    def _views(
-        self, state: GradientState, world: World, hook: str, stream: Batch | None = None
-    ) -> list[View]:
-        def recall(key: Array, count: int) -> Batch:
-            memory = self._memory()
-            if memory is None:
-                raise InputError("A strategy recalls rows, but there is no memory. Combine it with replay.")
-            return world.fetch(*memory.draw(state.memory, count, derive(key, "recall")))
-
-        # Keys go by name, so adding a strategy does not change the draws of the others.
-        names = [type(strategy).__name__ for strategy in self.strategies]
-        keys = [derive(world.key, f"{hook} {name} {names[:at].count(name)}") for at, name in enumerate(names)]
-        shared = (world.problem, self._network(world), state.params, state.optimizer)
+    def _views(self, state: GradientState, world: World, hook: str, **known: Any) -> list[View]:
+        stream, rehearsed = known.pop("stream", None), known.pop("rehearsed", [None] * len(self.strategies))
+        ends = list(itertools.accumulate(0 if rows is None else len(rows.x) for rows in (stream, *rehearsed)))
+        by_task = "task_at_test" in self.requirements(world.train)
+        shared = (world.problem, world.train, self.predictor(state, world), state.optimizer, by_task)
         clock = (world.step, world.boundaries, world.seen)
         active = functools.partial(self._active, state, world, stream)
-        return [View(*shared, *clock, stream, functools.partial(recall, key), active, key) for key in keys]
+        # Keys go by name, so adding a strategy does not change the draws of the others.
+        names, views = [type(strategy).__name__ for strategy in self.strategies], []
+        for at, name in enumerate(names):
+            key = derive(world.key, f"{hook} {name} {names[:at].count(name)}")
+            recall = functools.partial(self._keeper(world).recall, state.memory, key)
+            own = (slice(ends[at], ends[at + 1]), rehearsed[at])
+            views.append(View(*shared, *clock, recall, active, key, stream, *own, **known))
+        return views
 
     def _in_order(
-        self, state: GradientState, world: World, hook: str, stream: Batch | None, *arguments: Any
+        self, state: GradientState, world: World, hook: str, known: dict[str, Any], *arguments: Any
     ) -> GradientState:
         """Runs a hook that returns state, letting each strategy see what the earlier ones changed."""
-        for at, strategy in enumerate(self.strategies):
-            view = self._views(state, world, hook, stream)[at]
-            result = getattr(strategy, hook)(state.strategies[at], view, *arguments)
-            own, params, optimizer = result if isinstance(result, Changed) else Changed(result)
-            state = GradientState(
-                state.params if params is None else params,
-                state.optimizer if optimizer is None else optimizer,
-                state.memory,
-                (*state.strategies[:at], own, *state.strategies[at + 1 :]),
+        for at in self._having(hook):
+            view = self._views(state, world, hook, **known)[at]
+            result = getattr(self.strategies[at], hook)(state.strategies[at], view, *arguments)
+            own, *changes = result if isinstance(result, Changed) else Changed(result)
+            params, *rest = (old if new is None else new for old, new in zip(state, changes, strict=False))
+            params = jax.tree.map(
+                lambda free, new, old: new if free else old, view.network.movable, params, state.params
             )
+            state = GradientState(
+                params, *rest, state.memory, (*state.strategies[:at], own, *state.strategies[at + 1 :])
+            )  # type: ignore[call-arg]
         return state
 
 
-def _product(factors: Iterable[Array | None]) -> Any:
-    present = [factor for factor in factors if factor is not None]
-    return functools.reduce(jnp.multiply, present) if present else None
+def _total(terms: list[Array | None]) -> Array:
+    return sum((term for term in terms if term is not None), jnp.float32(0))

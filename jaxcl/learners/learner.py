@@ -4,19 +4,19 @@ import difflib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, get_args
+from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, Problem
+from jaxcl.control import Carried
 from jaxcl.errors import InputError, unknown
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
 from jaxcl.options import Options
 
 State = Any
-Carried = TypeVar("Carried")
-Need = Literal["memory", "boundaries", "task_in_training", "task_at_test"]
+Need = Literal["memory", "boundaries", "task_in_training", "task_at_test", "classes"]
 NEEDS = get_args(Need)
 Predictor = Callable[[Inputs], Array]
 
@@ -60,6 +60,9 @@ class Past(Protocol):
 
     def fold(self, visit: Callable[[Carried, Batch], Carried], start: Carried, rows: int = 256) -> Carried:
         """Calls `visit(carried, batch)` on batches of at most `rows` rows, padding included."""
+
+    def sample(self, rows: int, key: Array) -> tuple[Any, Array]:
+        """Handles of up to `rows` distinct examples in random order, and which are real."""
 
 
 class Learner(Options):

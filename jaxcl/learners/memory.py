@@ -1,5 +1,6 @@
 """Bounded memories of past examples. They hold handles, not pixels."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -9,8 +10,7 @@ from pydantic import Field
 
 from jaxcl import randomness
 from jaxcl.batch import Problem
-from jaxcl.errors import InputError
-from jaxcl.learners.learner import Arrival
+from jaxcl.learners.learner import Arrival, Need
 from jaxcl.options import Options
 
 MAX_CAPACITY = 10_000_000
@@ -24,10 +24,22 @@ class Stored(NamedTuple):
     """What the policy keeps to decide on later examples."""
 
 
+class Candidates(NamedTuple):
+    """Examples of the task that ended, in random order."""
+
+    handles: Any
+    y: Array
+    real: Array
+    features: Callable[[], Array]
+
+
 class Memory(Options):
     """A policy for which examples to keep."""
 
     capacity: Annotated[int, Field(gt=0, le=MAX_CAPACITY)]
+
+    def requirements(self) -> set[Need]:
+        return set()
 
     def init(self, handle: Any, problem: Problem) -> Stored:
         slots = jax.tree.map(lambda leaf: jnp.zeros((self.capacity, *leaf.shape), leaf.dtype), handle)
@@ -38,7 +50,13 @@ class Memory(Options):
 
     def offer(self, stored: Stored, arrival: Arrival, key: Array) -> Stored:
         """Considers the rows that are presented for the first time."""
-        raise NotImplementedError
+        return stored
+
+    def consolidate(
+        self, stored: Stored, sample: Callable[[int], Candidates], problem: Problem, key: Array
+    ) -> Stored:
+        """Considers, at a boundary, a sample of up to so many rows of the task that ended."""
+        return stored
 
     def draw(self, stored: Stored, count: int, key: Array) -> tuple[Any, Array]:
         """Handles of distinct examples, all equally likely, and which of the `count` rows are real.
@@ -88,11 +106,10 @@ class ClassBalanced(Memory):
     labels. A label therefore holds exactly its examples that rank below its cutoff.
     """
 
+    def requirements(self) -> set[Need]:
+        return {"classes"}
+
     def empty_ledger(self, problem: Problem) -> BalancedLedger:
-        if problem.regression:
-            raise InputError(
-                'A class-balanced memory needs classes. Use policy = "reservoir" for regression.'
-            )
         slots, labels = jnp.zeros(self.capacity, jnp.int32), jnp.zeros(problem.outputs, jnp.int32)
         return BalancedLedger(slots, slots, labels, labels + _WORST_RANK)
 

@@ -28,6 +28,17 @@ class Method(Options):
             if isinstance(part, Learner) and len(self.parts) > 1:
                 raise InputError(f"{type(part).__name__} is a learner of its own and takes no other parts.")
 
+    @classmethod
+    def of(cls, entry: Any) -> "Method":
+        """From a method, one part or a list of parts."""
+        return (
+            entry
+            if isinstance(entry, cls)
+            else cls(*entry)
+            if isinstance(entry, list | tuple)
+            else cls(entry)
+        )
+
     @property
     def joint(self) -> bool:
         return any(isinstance(part, Joint) for part in self.parts)

@@ -1,62 +1,25 @@
 """The hooks through which a strategy changes the gradient learner."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
-from jaxcl import randomness
-from jaxcl.batch import Batch, Inputs, Problem
-from jaxcl.learners.learner import Need, Past, State, refuse_misspelt_hooks
+from jaxcl.batch import Batch, Inputs
+from jaxcl.learners.classifier import Classifier
+from jaxcl.learners.learner import Need, Past, State, declared_needs, refuse_misspelt_hooks
 from jaxcl.learners.memory import Memory
-from jaxcl.losses import restrict
-from jaxcl.models.network import Network, Params
+from jaxcl.learners.view import View
+from jaxcl.models.weights import Params
 from jaxcl.options import Options
 
 
-@dataclass(frozen=True)
-class View:
-    """What a hook may read."""
-
-    problem: Problem
-    network: Network
-    params: Params
-    optimizer_state: Any
-    step: Array
-    """The number of updates so far."""
-    boundaries: Array | None
-    """The number of boundaries so far; None where they are hidden."""
-    seen: Array
-    """[outputs]: the labels that earlier steps presented."""
-    stream: Batch | None
-    """This step's rows from the stream; None in `init` and `end_task`."""
-    recall: Callable[[int], Batch]
-    """Draws up to that many distinct rows from memory. Each hook has its own draw."""
-    active: Callable[[Inputs], Array | None]
-    """[rows, outputs]: the outputs that the training loss runs over, or None for all."""
-    raw_key: Array
-
-    @property
-    def key(self) -> Array:
-        """A key for `jax.random`, different for every seed, step, strategy and hook."""
-        return randomness.jax_key(randomness.derive(self.raw_key, "user"))
-
-    def logits(self, params: Params, inputs: Inputs) -> Array:
-        """The outputs of each row's head, before any mask."""
-        return self.network(params, inputs.x, inputs.task)
-
-    def loss(self, params: Params, batch: Batch) -> Array:
-        """The mean training loss on any rows, without the strategies' further terms."""
-        return batch.mean(batch.losses(restrict(self.logits(params, batch), self.active(batch))))
-
-
 class Changed(NamedTuple):
-    """What `after_step` or `end_task` returns to replace the weights or the optimiser's state as well."""
+    """What `after_step` or `end_task` returns to replace more than its own state."""
 
     state: State
     params: Params = None
     optimizer_state: Any = None
+    statistics: Params = None
 
 
 class Strategy(Options):
@@ -69,10 +32,18 @@ class Strategy(Options):
     """What must be there. Overriding `end_task` implies "boundaries"."""
     head_per_task: ClassVar[bool] = False
     """Whether each task gets output units of its own, even for labels that tasks share."""
+    stores_logits: ClassVar[bool] = False
+    """Whether memory keeps each example's logits from the time when it was stored."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         refuse_misspelt_hooks(cls, Strategy)
+
+    def requirements(self) -> dict[Need, str]:
+        """Every need, with the name of what has it. Override this where they depend on the options."""
+        return declared_needs(self, Strategy) | (
+            {"task_at_test": type(self).__name__} if self.head_per_task else {}
+        )
 
     def memory(self) -> Memory | None:
         """The memory that this strategy brings. A learner has at most one, which all may `recall`."""
@@ -90,8 +61,16 @@ class Strategy(Options):
         """[rows, outputs]: the outputs that stay active, in training and at test. Combined by product."""
         return None
 
+    def gate_hidden(self, state: State, inputs: Inputs) -> list[Array] | None:
+        """[rows, units] for each hidden layer: factors on its units. Combined by product."""
+        return None
+
+    def criterion(self, state: State, view: View, batch: Batch, logits: Array) -> Array:
+        """[rows]: the main loss of each row; `logits` are masked. One strategy at most overrides it."""
+        return batch.losses(logits)
+
     def weigh(self, state: State, view: View, batch: Batch) -> Array | None:
-        """[rows]: weights in the main loss's weighted mean. Combined by product."""
+        """[rows]: weights in the main loss's mean, or one number that scales it. Combined by product."""
         return None
 
     def loss(self, state: State, view: View, batch: Batch, logits: Array) -> Array | None:
@@ -115,5 +94,9 @@ class Strategy(Options):
         return state
 
     def end_task(self, state: State, view: View, past: Past) -> State | Changed:
-        """The new state at a boundary. Applied in order."""
+        """The new state at a boundary, after memory has taken its share of the task. Applied in order."""
         return state
+
+    def readout(self, state: State, classifier: Classifier, inputs: Inputs) -> Array:
+        """[rows, outputs]: the logits that predictions use. One strategy at most overrides it."""
+        return classifier.run(inputs).logits

@@ -4,26 +4,33 @@ from typing import Annotated, Any, Literal
 
 import jax
 import optax
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from jaxcl.errors import InputError, unknown
+from jaxcl.errors import InputError
+from jaxcl.learners.optax_call import OptaxCall, optimizer_call, schedule_call
 from jaxcl.options import Options, Sweep
 
-OPTIMIZERS = ("sgd", "adam", "adamw", "rmsprop", "adagrad")
 WITH_MOMENTUM = ("sgd", "rmsprop")
 
 
 class Train(Options):
     """The optimiser and the amount of training."""
 
-    optimizer: Any = "sgd"
-    """sgd, adam, adamw, rmsprop or adagrad; in Python also an Optax optimiser, or a function from the
-    learning rate to one."""
+    optimizer: Annotated[Any, BeforeValidator(optimizer_call)] = "sgd"
+    """An Optax optimiser's name, or a table such as { kind = "adam", b2 = 0.99 }; in Python also an
+    optimiser, or a function from the learning rate to one."""
     learning_rate: NonNegativeFloat = 0.01
+    schedule: Annotated[Any, BeforeValidator(schedule_call)] = None
+    """A factor on the learning rate, such as { kind = "cosine_decay", decay_steps = 5000 }; in Python
+    also any Optax schedule."""
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     """For sgd and rmsprop."""
     weight_decay: NonNegativeFloat | None = None
-    """Added to the gradient as weight_decay × θ; for adamw it is decoupled."""
+    """Added to the gradient as weight_decay × θ, unless the optimiser has its own form, as adamw does."""
+    clip_norm: PositiveFloat | None = None
+    """The largest norm of the whole gradient."""
+    clip_value: PositiveFloat | None = None
+    """The largest size of any one entry of the gradient."""
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 32
     epochs: PositiveInt | None = None
     """Passes over each task; one unless this or steps is set."""
@@ -32,32 +39,53 @@ class Train(Options):
     outputs: Literal["all", "seen", "task"] = "all"
     """The outputs that the training loss runs over."""
     reset_optimizer: bool = False
-    """Whether the optimiser's state starts afresh at each boundary."""
+    """Whether the optimiser's state, and with it the schedule, starts afresh at each boundary."""
+    freeze: Annotated[
+        tuple[str, ...], BeforeValidator(lambda names: (names,) if isinstance(names, str) else names)
+    ] = ()
+    """Parameters that never move, by name or pattern, such as ["layers/0", "*/bias"]."""
+    crop: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Shifts each training image by up to this many pixels each way, filling with zeros."""
+    flip: bool = False
+    """Mirrors half of the training images from left to right."""
+
+    def __init__(self, /, *unnamed: Any, **options: Any) -> None:
+        if callable(options.get("learning_rate")) and "schedule" not in options:
+            options |= {"learning_rate": 1.0, "schedule": options["learning_rate"]}
+        super().__init__(*unnamed, **options)
 
     def check(self) -> None:
-        ready = isinstance(self.optimizer, optax.GradientTransformation)
-        if not (ready or callable(self.optimizer) or self.optimizer in OPTIMIZERS):
-            raise unknown("optimizer", self.optimizer, OPTIMIZERS)
         if self.epochs and self.steps:
             raise InputError("Set epochs or steps, not both.")
         if self.momentum is not None and self.optimizer not in WITH_MOMENTUM:
-            raise InputError("momentum belongs to the optimizers sgd and rmsprop. Remove it.")
-        if ready and "learning_rate" in self.model_fields_set:
-            raise InputError(
-                "A ready Optax optimiser has its own learning rate. Remove learning_rate, "
-                "or pass a function of it, such as optimizer=optax.lion."
-            )
-        if not isinstance(self.optimizer, str):
-            try:
-                made, params = self.transformation(), {"weights": jax.ShapeDtypeStruct((2, 2), "float32")}
-                jax.eval_shape(lambda params: made.update(params, made.init(params), params), params)
-            except (TypeError, AttributeError) as error:
+            raise InputError('momentum belongs to optimizer = "sgd" or "rmsprop". Remove it.')
+        if isinstance(self.optimizer, optax.GradientTransformation):
+            for name in {"learning_rate", "schedule"} & self.model_fields_set:
                 raise InputError(
-                    "optimizer must be an Optax optimiser that needs only gradients and weights, or a "
-                    f"function from the learning rate to one. This one failed with: {error}"
+                    f"A ready Optax optimiser has its own learning rate. Remove {name}, "
+                    "or pass a function of it, such as optimizer=optax.lion."
+                )
+        if self.schedule is not None:
+            try:
+                jax.eval_shape(self._rate(), jax.ShapeDtypeStruct((), "int32"))
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"schedule must map a step to a factor. This one failed with: {error}"
                 ) from error
-            except (ValueError, KeyError):
-                pass  # It may be tied to the structure of the real parameters, as a masked optimiser is.
+        if self.optimizer not in ("sgd", "adam", "adamw"):
+            self._try_optimizer()
+
+    def _try_optimizer(self) -> None:
+        try:
+            made, params = self.transformation(), {"weights": jax.ShapeDtypeStruct((2, 2), "float32")}
+            jax.eval_shape(lambda params: made.update(params, made.init(params), params), params)
+        except (TypeError, AttributeError) as error:
+            raise InputError(
+                "optimizer must be an Optax optimiser that needs only gradients and weights, or a "
+                f"function from the learning rate to one. This one failed with: {error}"
+            ) from error
+        except (ValueError, KeyError):
+            pass  # It may be tied to the structure of the real parameters, as a masked optimiser is.
 
     def overridden_by(self, other: "Train | None") -> "Train":
         changes = {} if other is None else {name: getattr(other, name) for name in other.model_fields_set}
@@ -68,19 +96,26 @@ class Train(Options):
         if optimizer not in WITH_MOMENTUM and not isinstance(optimizer, Sweep):
             kept = kept - {"momentum"}
         if isinstance(optimizer, optax.GradientTransformation):
-            kept = kept - {"learning_rate"}
+            kept = kept - {"learning_rate", "schedule"}
         return Train(**{name: getattr(self, name) for name in kept} | changes)
+
+    def clipped(self, gradients: Any) -> Any:
+        for clip, limit in ((optax.clip_by_global_norm, self.clip_norm), (optax.clip, self.clip_value)):
+            if limit is not None:
+                gradients = clip(limit).update(gradients, optax.EmptyState())[0]
+        return gradients
 
     def transformation(self) -> optax.GradientTransformation:
         """The optimiser. It is built where it is used, so that its floats may be traced."""
-        decay = self.weight_decay
-        if self.optimizer == "adamw":
-            return optax.adamw(self.learning_rate, weight_decay=0.0 if decay is None else decay)
-        if isinstance(self.optimizer, optax.GradientTransformation):
-            update = self.optimizer
-        elif isinstance(self.optimizer, str):
-            momentum = {} if self.momentum is None else {"momentum": self.momentum}
-            update = getattr(optax, self.optimizer)(self.learning_rate, **momentum)
-        else:
-            update = self.optimizer(self.learning_rate)
+        make = optimizer_call({"kind": self.optimizer}) if isinstance(self.optimizer, str) else self.optimizer
+        decay, settings = self.weight_decay, {} if self.momentum is None else {"momentum": self.momentum}
+        if isinstance(make, OptaxCall) and getattr(make, "weight_decay", 0) is None:
+            decay, settings = None, {"weight_decay": 0.0 if decay is None else decay}
+        update = make if isinstance(make, optax.GradientTransformation) else make(self._rate(), **settings)
         return update if decay is None else optax.chain(optax.add_decayed_weights(decay), update)
+
+    def _rate(self) -> Any:
+        if self.schedule is None:
+            return self.learning_rate
+        factor = self.schedule() if isinstance(self.schedule, OptaxCall) else self.schedule
+        return lambda step: self.learning_rate * factor(step)

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from jaxcl.errors import InputError
 from jaxcl.models.convolution import convolve
 from jaxcl.models.mlp import DenseLayers
-from jaxcl.models.network import Model
+from jaxcl.models.model import Model
 from jaxcl.models.winograd import pooled_convolutions
 
 

@@ -1,55 +1,41 @@
 """A model as pure functions of its parameters."""
 
+import contextlib
+import fnmatch
 import functools
-import inspect
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import flax.errors
 import jax
 import jax.numpy as jnp
-from flax import errors, linen, nnx
+from flax import nnx
 from jax import Array
 
 from jaxcl.errors import InputError, listed
-from jaxcl.models.dense import OUTPUT_AXIS
-from jaxcl.options import Options
-
-Params = Any
-Path = tuple[Any, ...]
-
-
-class Model(Options):
-    """The settings of a model."""
-
-    def build(self, input_shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module | linen.Module:
-        """A module that maps inputs [rows, *input_shape] to logits [rows, outputs]."""
-        raise NotImplementedError
+from jaxcl.models.anatomy import DenseLayer, find_dense_layers
+from jaxcl.models.layers import Mode
+from jaxcl.models.model import Model
+from jaxcl.models.skeleton import Skeleton, take_apart
+from jaxcl.models.weights import Params, Path, by_path, name_of, shaped_like
 
 
-class UserModel(Model):
-    """A Flax module, or a function of (input_shape, outputs, rngs) that makes one."""
+class Training(NamedTuple):
+    """What a pass in training mode needs."""
 
-    make: Callable[..., Any]
+    key: Array
+    real: Array
+    """[rows]: false for padding."""
 
-    @classmethod
-    def of(cls, source: Any) -> "UserModel":
-        # A new function each time, so that no program compiled for an earlier state of it is reused.
-        if isinstance(source, nnx.Module | linen.Module):
-            make = lambda *_: nnx.clone(source) if isinstance(source, nnx.Module) else source  # noqa: E731
-            return cls(make=functools.wraps(type(source), updated=())(make))
-        try:
-            inspect.signature(source).bind("input_shape", "outputs", "rngs")
-        except TypeError:
-            raise InputError(
-                "A model is jaxcl.MLP(...), a Flax module, or a function of (input_shape, outputs, rngs) "
-                f"that returns one; got {source!r:.80}."
-            ) from None
-        return cls(make=functools.wraps(source, updated=())(lambda *arguments: source(*arguments)))
 
-    def build(self, input_shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module | linen.Module:
-        return self.make(input_shape, outputs, rngs)
+class Pass(NamedTuple):
+    logits: Array
+    """[rows, outputs], from each row's own head."""
+    statistics: Params
+    """Such as BatchNorm's. Only a pass in training mode moves them."""
+    fed: dict[Path, Array]
+    """The inputs of each of `Network.dense`."""
 
 
 @dataclass(frozen=True)
@@ -60,94 +46,142 @@ class Network:
     input_shape: tuple[int, ...]
     outputs: int
     heads: int = 1
+    frozen: tuple[str, ...] = ()
+    """Patterns for the names of the parameters that never move."""
 
-    def init(self, key: Array) -> Params:
-        """The initial parameters. Every head starts as a copy of what a single one would be."""
-        single = _initialise(self.model, self.input_shape, self.outputs, key)[1]
+    def init(self, key: Array, *, given: bool = True) -> tuple[Params, Params]:
+        """The parameters and statistics. Every head starts as a copy of what a single one would be."""
+        _, params, statistics = _initialise(self.model, self.input_shape, self.outputs, key)
+        if given and self.model.weights:
+            params, statistics = self.model.weights.put_into(params, statistics)
         if self.heads == 1:
-            return single
+            return params, statistics
 
         def tile(leaf: Array, axis: int) -> Array:
             return leaf if axis < 0 else jnp.concatenate([leaf] * self.heads, axis)
 
-        return jax.tree.map(tile, single, self.output_axes())
+        return jax.tree.map(tile, (params, statistics), self._output_axes())
 
-    def __call__(self, params: Params, x: Array, task: Array | None = None) -> Array:
-        """Logits [rows, outputs], from each row's own head."""
-        structure = self._abstract()[0]
-        try:
-            is_linen = isinstance(structure, linen.Module)
-            units = structure.apply({"params": params}, x) if is_linen else nnx.merge(structure, params)(x)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"The model fails on inputs of shape {list(x.shape)}, rows first: {error}"
-            ) from error
-        return self._own_head(units, task)
+    def __call__(
+        self,
+        params: Params,
+        statistics: Params,
+        x: Array,
+        task: Array | None = None,
+        training: Training | None = None,
+        *,
+        gates: Mapping[Path, Array] = {},
+        shifts: Mapping[Path, Array] = {},
+    ) -> Pass:
+        """One pass. `gates` multiply the inputs of dense layers, and `shifts` are added to their outputs."""
+        fed, plain = {}, {layer.kernel for layer in self.dense}
 
-    def probe(
-        self, params: Params, x: Array, task: Array | None, shifts: dict[Path, Array]
-    ) -> tuple[Array, dict[Path, list[Array]]]:
-        """Logits with `shifts` added to the outputs of dense layers, and what those layers were fed."""
-        structure = self._abstract()[0]
-        if isinstance(structure, linen.Module):
-            return self(params, x, task), {}
-        module = nnx.merge(structure, params)
-        fed: dict[Path, list[Array]] = {}
+        def dense(path: Path, _: int, x: Array, layer: Callable[[Array], Array]) -> Array:
+            if path not in plain:
+                return layer(x)
+            fed[path] = x * gates[path] if path in gates else x
+            return layer(fed[path]) + shifts[path] if path in shifts else layer(fed[path])
 
-        def tap(path: Path, inputs: Array, *arguments: Any, **settings: Any) -> Array:
-            fed.setdefault(path, []).append(inputs)
-            return jax.lax.dot_general(inputs, *arguments, **settings) + shifts.get(path, 0)
+        if self.frozen:
+            params = jax.tree.map(
+                lambda p, free: p if free else jax.lax.stop_gradient(p), params, self.movable
+            )
+        mode = Mode(training is not None, *(training or _at_test(x)), self._is_frozen, dense)
+        units, statistics = self._apply(params, statistics, x, mode)
+        return Pass(self._own_head(units, task), statistics, fed)
 
-        for path, layer in _dense_layers(module).items():
-            layer.dot_general = functools.partial(tap, path)
-        return self._own_head(module(x), task), fed
+    @property
+    def dense(self) -> tuple[DenseLayer, ...]:
+        """The dense layers whose kernels are used once for each row, in the order of their use."""
+        return self._survey()[0]
 
-    @functools.lru_cache(maxsize=64)  # noqa: B019
-    def dense_kernels(self) -> dict[Path, int]:
-        """The kernels whose gradient for one example is a single outer product, each with its output axis.
+    @property
+    def has_modes(self) -> bool:
+        """Whether a pass in training differs from one at test."""
+        return self._survey()[1]
 
-        A kernel that is shared, or applied to several positions of an example, is not among them.
-        """
-        structure, shapes = self._abstract()
-        if isinstance(structure, linen.Module):
-            return {}
-        row, task = (
-            jax.ShapeDtypeStruct((1, *self.input_shape), "float32"),
-            jax.ShapeDtypeStruct((1,), "int32"),
-        )
-        traced, (_, fed) = jax.make_jaxpr(self.probe, return_shape=True)(shapes, row, task, {})
-        used = [variable for equation in traced.jaxpr.eqns for variable in equation.invars]
-        layers = _dense_layers(nnx.merge(structure, shapes))
-        return {
-            path: OUTPUT_AXIS[type(layers[path])]
-            for path, variable in zip(by_path(shapes), traced.jaxpr.invars, strict=False)
-            if [math.prod(each.shape[:-1]) for each in fed.get(path, [])] == [1]
-            and sum(each is variable for each in used) == 1
+    def hidden_layers(self, asker: str) -> list[DenseLayer]:
+        """The dense layers that are fed by other layers. Their inputs are the model's hidden units."""
+        if hidden := [layer for layer in self.dense if layer.fed_by_layers]:
+            return hidden
+        raise InputError(f"{asker} needs hidden units that feed a dense layer, and this model has none.")
+
+    @property
+    def movable(self) -> Params:
+        """For each parameter, whether it may move."""
+        shapes = self._abstract()[1]
+        names = [name_of(path) for path in by_path(shapes)]
+        for pattern in self.frozen:
+            if not any(_matches(name, pattern) for name in names):
+                raise InputError(
+                    f"freeze: no parameter matches {pattern!r}. The model has {listed(names, 12)}."
+                )
+        free = {
+            path: not any(_matches(name_of(path), each) for each in self.frozen) for path in by_path(shapes)
         }
+        if not any(free.values()):
+            raise InputError("The model has no parameter that is free to learn. Freeze less.")
+        return shaped_like(shapes, free)
 
     def output_axes(self) -> Params:
         """For each parameter, the axis that runs over output units, or -1."""
+        return self._output_axes()[0]
 
+    def _output_axes(self) -> tuple[Params, Params]:
         def axis(narrow: Any, wide: Any) -> int:
             grown = [place for place, size in enumerate(wide.shape) if size != narrow.shape[place]]
             return grown[0] if len(grown) == 1 else -1
 
-        narrow, wide = (_abstract(self.model, self.input_shape, self.outputs * n)[1] for n in (1, 2))
+        narrow, wide = (_abstract(self.model, self.input_shape, self.outputs * n)[1:] for n in (1, 2))
         axes = jax.tree.map(axis, narrow, wide)
         if max(jax.tree.leaves(axes)) < 0:
             raise InputError(
-                "multi_head sets the number of outputs, but this model's is fixed. "
+                "A head for each task sets the number of outputs, but this model's is fixed. "
                 "Pass a function of (input_shape, outputs, rngs) that builds the model."
             )
         return axes
 
-    def _abstract(self) -> tuple[Any, Params]:
+    def _is_frozen(self, layer: Path) -> bool:
+        own = (
+            [free for path, free in by_path(self.movable).items() if path[:-1] == layer]
+            if self.frozen
+            else []
+        )
+        return bool(own) and not any(own)
+
+    @functools.lru_cache(maxsize=64)  # noqa: B019
+    def _survey(self) -> tuple[tuple[DenseLayer, ...], bool]:
+        calls: list[tuple[Path, int, tuple[int, ...]]] = []
+
+        def note(path: Path, axis: int, x: Array, layer: Callable[[Array], Array]) -> Array:
+            calls.append((path, axis, x.shape))
+            return layer(x)
+
+        def trace(training: bool) -> Any:
+            def run(params: Params, statistics: Params, x: Array, key: Array, real: Array) -> Any:
+                return self._apply(params, statistics, x, Mode(training, key, real, self._is_frozen, note))
+
+            calls.clear()
+            row = jax.ShapeDtypeStruct((1, *self.input_shape), "float32")
+            return jax.make_jaxpr(run)(*self._abstract()[1:], row, *jax.eval_shape(_at_test, row)).jaxpr
+
+        with jax.disable_jit(False):
+            in_training, at_test = trace(True), trace(False)
+        return find_dense_layers(at_test, list(by_path(self._abstract()[1])), calls), str(in_training) != str(
+            at_test
+        )
+
+    def _apply(self, params: Params, statistics: Params, x: Array, mode: Mode) -> tuple[Array, Params]:
+        with _explained(x):
+            return self._abstract()[0].apply(params, statistics, x, mode)
+
+    def _abstract(self) -> tuple[Skeleton, Params, Params]:
         return _abstract(self.model, self.input_shape, self.outputs * self.heads)
 
     def _own_head(self, units: Any, task: Array | None) -> Array:
-        if units.shape[1:] != (self.outputs * self.heads,):
+        if (shape := getattr(units, "shape", ())[1:]) != (self.outputs * self.heads,):
             raise InputError(
-                f"The model gives outputs of shape {units.shape[1:]} for each row, but this scenario "
+                f"The model gives outputs of shape {shape} for each row, but this scenario "
                 f"needs ({self.outputs * self.heads},). Change its last layer."
             )
         if self.heads == 1:
@@ -157,55 +191,43 @@ class Network:
         return jnp.where((task[:, None] == jnp.arange(self.heads))[..., None], by_head, 0).sum(1)
 
 
-def by_path(params: Params) -> dict[Path, Any]:
-    """The parameters in leaf order, each under its path of names."""
-    return {tuple(entry.key for entry in path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
+def _matches(name: str, pattern: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern.replace(".", "/").rstrip("/") + end) for end in ("", "/*"))
 
 
-def _dense_layers(module: nnx.Module) -> dict[Path, Any]:
-    """The plain dense layers, under the paths of their kernels."""
-    return {
-        (*path, "kernel"): layer
-        for path, layer in nnx.iter_graph(module)
-        if type(layer) in OUTPUT_AXIS and layer.dot_general is jax.lax.dot_general
-    }
+def _at_test(x: Array) -> Training:
+    return Training(jax.random.key(0), jnp.ones(len(x), bool))
 
 
-def _initialise(model: Model, input_shape: tuple[int, ...], units: int, key: Array) -> tuple[Any, Params]:
-    module = model.build(input_shape, units, nnx.Rngs(key))
-    if isinstance(module, linen.Module):
-        try:
-            variables = dict(module.init({"params": key}, blank := jnp.zeros((1, *input_shape), jnp.float32)))
-            # Initialisation lends its key to any layer that asks for one, and applying does not.
-            module.apply(variables, blank, mutable=True)
-        except errors.InvalidRngError:
-            variables = {"params": None, "random numbers": None}
-        structure, params, others = module, variables.pop("params"), list(variables)
-    elif isinstance(module, nnx.Module):
-        structure, state, rest = nnx.split(module, nnx.Param, ...)  # type: ignore[misc]
-        params, others = (
-            nnx.to_pure_dict(state),
-            ["/".join(map(str, path)) for path in by_path(nnx.to_pure_dict(rest))],
-        )
-    else:
-        raise InputError(f"The model function returned {type(module).__name__}, not a Flax module.")
-    if others:
+@contextlib.contextmanager
+def _explained(x: Array) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, flax.errors.FlaxError) as error:
         raise InputError(
-            f"The model holds state besides its parameters ({listed(others, 3)}). "
-            "jaxcl trains stateless models: leave out BatchNorm and Dropout."
+            f"The model fails on inputs of shape {list(x.shape)}, rows first: {error}"
+        ) from error
+
+
+def _initialise(
+    model: Model, input_shape: tuple[int, ...], units: int, key: Array
+) -> tuple[Skeleton, Params, Params]:
+    module, blank = model.build(input_shape, units, nnx.Rngs(key)), jnp.zeros((1, *input_shape), jnp.float32)
+    with _explained(blank):
+        return take_apart(
+            module, blank, Mode(False, key, jnp.ones(1, bool), bool, lambda _, __, x, layer: layer(x))
         )
-    return structure, params
 
 
 @functools.lru_cache(maxsize=64)
-def _abstract(model: Model, input_shape: tuple[int, ...], units: int) -> tuple[Any, Params]:
-    """The module without its arrays, and the shapes of its parameters."""
-    structures = []
+def _abstract(model: Model, input_shape: tuple[int, ...], units: int) -> tuple[Skeleton, Params, Params]:
+    """The skeleton, and the shapes of the parameters and statistics."""
+    skeletons = []
 
-    def params_only() -> Params:
-        structure, params = _initialise(model, input_shape, units, jax.random.key(0))
-        structures.append(structure)
-        return params
+    def arrays_only() -> list[Params]:
+        skeleton, *arrays = _initialise(model, input_shape, units, jax.random.key(0))
+        skeletons.append(skeleton)
+        return arrays
 
-    shapes = jax.eval_shape(params_only)
-    return structures[0], shapes
+    params, statistics = jax.eval_shape(arrays_only)
+    return skeletons[0], params, statistics

@@ -28,7 +28,7 @@ def make_record(trace: Trace) -> Record:
         scores, online = {name: np.full_like(values, np.nan) for name, values in scores.items()}, {}
     elif scores:
         run |= _final(plan, scores) | _through_time(trace, scores)
-    curve = _curve(trace, online)
+    curve = {} if trace.diverged else _curve(trace, online) | _measures(trace)
     run |= {name: values[-1] for name, values in curve.items() if name != "step"}
     if plan.stream.form.origin == "recorded":
         run |= metrics.naive_baselines(_played_labels(plan), plan.stream.form.problem.regression)
@@ -98,6 +98,17 @@ def _curve(trace: Trace, totals: dict[str, np.ndarray]) -> Columns:
     means = _as_reported({f"online_{name}": sums / rows for name, sums in totals.items() if name != "rows"})
     counts = {"step": trace.curve_steps, "online_examples": totals["rows"].astype(np.int64)}
     return counts | {"cumulative_loss": totals["loss"]} | means
+
+
+def _measures(trace: Trace) -> Columns:
+    if not trace.measures:
+        return {}
+    columns = {name: np.full(len(trace.curve_steps), np.nan) for name in trace.measures[0]}
+    for name, column in columns.items():
+        column[np.searchsorted(trace.curve_steps, trace.measure_steps)] = [
+            each[name] for each in trace.measures
+        ]
+    return {"step": trace.curve_steps} | columns
 
 
 def _tests(trace: Trace, scores: dict[str, np.ndarray]) -> Columns:

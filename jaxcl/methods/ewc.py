@@ -7,10 +7,11 @@ from pydantic import Field, NonNegativeFloat
 
 from jaxcl.errors import InputError
 from jaxcl.learners.anchor import Anchor
-from jaxcl.learners.fisher import FisherKind, diagonal_fisher
-from jaxcl.learners.learner import Past
-from jaxcl.learners.strategy import Strategy, View
-from jaxcl.models.network import Params
+from jaxcl.learners.importance import FisherKind, diagonal_fisher
+from jaxcl.learners.learner import Need, Past
+from jaxcl.learners.strategy import Strategy
+from jaxcl.learners.view import View
+from jaxcl.models.weights import Params
 
 
 class EWC(Strategy):
@@ -26,11 +27,17 @@ class EWC(Strategy):
     decay: Annotated[float, Field(ge=0, le=1)] = 1.0
     """γ of the online form."""
     fisher: FisherKind = "exact"
-    """The labels that F averages over: all by the model's probability, one sampled, or the true one."""
+    """The labels that F averages over: all by the model's probability, one sampled, the true one, or the
+    true one weighted by its probability."""
 
     def check(self) -> None:
         if self.decay != 1 and not self.online:
             raise InputError("decay belongs to online EWC. Set online = true, or remove it.")
+
+    def requirements(self) -> dict[Need, str]:
+        return super().requirements() | (
+            {"classes": 'fisher = "weighted"'} if self.fisher == "weighted" else {}
+        )
 
     def init(self, view: View) -> Anchor:
         return Anchor.loose(view.params)

@@ -1,0 +1,44 @@
+"""Control flow that stays cheap under `jax.vmap`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Carried = TypeVar("Carried")
+
+
+def uncompiled() -> bool:
+    """Whether this is debug mode."""
+    return jax.config.values["jax_disable_jit"]
+
+
+def only_if(flag: Array, change: Callable[[Carried], Carried], carried: Carried) -> Carried:
+    """Under `vmap` a `cond` always runs `change`. A loop runs it only if some lane's flag is set."""
+    return lax.while_loop(
+        lambda loop: loop[0], lambda loop: (jnp.bool(False), change(loop[1])), (flag, carried)
+    )[1]
+
+
+def in_blocks(function: Callable[[Any], Array], rows: Any, block: int = 256) -> Array:
+    """`function(rows)` for a function that works row by row, without holding all its work at once."""
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= block:
+        return function(rows)
+    places = jnp.minimum(jnp.arange(count + -count % block), count - 1).reshape(-1, block)
+    results = lax.map(lambda at: function(jax.tree.map(lambda leaf: leaf[at], rows)), places)
+    return results.reshape(-1, *results.shape[2:])[:count]
+
+
+def for_each_task(task: Any, logits_as: Callable[[Array], Array]) -> Array:
+    """Each row's logits under its own task, with one call for each task that the rows have."""
+
+    def next_task(loop: tuple[Array, Array]) -> tuple[Array, Array]:
+        waiting, logits = loop
+        now = task[jnp.argmax(waiting)]
+        return waiting & (task != now), jnp.where((task == now)[:, None], logits_as(now), logits)
+
+    blank = jnp.zeros_like(jax.eval_shape(logits_as, task[0]))
+    return lax.while_loop(lambda loop: loop[0].any(), next_task, (jnp.ones(len(task), bool), blank))[1]

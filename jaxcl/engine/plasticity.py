@@ -1,0 +1,43 @@
+"""Signs that a network is losing its ability to learn."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxcl.engine.lane import Carry, Program
+from jaxcl.engine.training import over_lanes
+from jaxcl.learners.classifier import Classifier
+from jaxcl.streams.reader import Reader, Source
+from jaxcl.streams.stream import Stream
+
+MEASURED_ROWS = 1024
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def measure(
+    program: Program, streams: Stream, source: Source, classifiers: Classifier, carry: Carry, step: Array
+) -> dict[str, Array]:
+    """Each lane's measurements on the latest rows of its stream, with the model as at test."""
+
+    def one(stream: Stream, classifier: Classifier, carry: Carry, step: Array) -> dict[str, Array]:
+        slots = step * stream.form.problem.batch_size - 1 - jnp.arange(MEASURED_ROWS, dtype=jnp.int32)
+        draw = stream.draw(slots, slots >= 0, source.order)
+        fed = classifier.run(Reader(source, stream, carry.scaler).test_inputs(draw.handles, draw.real)).fed
+        layers = [layer for layer in classifier.network.dense if layer.fed_by_layers]
+        hidden = [jnp.where(draw.real[:, None], fed[layer.kernel], 0) for layer in layers]
+        measured = {"weight_norm": optax.tree.norm(classifier.params)}
+        if hidden:
+            measured["dead_units"] = jnp.concatenate([(units == 0).all(0) for units in hidden]).mean()
+            measured["feature_rank"] = effective_rank(hidden[-1])
+        return measured
+
+    return over_lanes(one)(streams, classifiers, carry, step)
+
+
+def effective_rank(matrix: Array) -> Array:
+    """exp of the entropy of the singular values' shares (Roy and Vetterli 2007); 0 for a zero matrix."""
+    values = jnp.linalg.svd(jnp.nan_to_num(matrix, posinf=0, neginf=0), compute_uv=False)
+    return jnp.where(values.any(), jnp.exp(jax.scipy.special.entr(values / values.sum()).sum()), 0)

@@ -1,0 +1,92 @@
+"""How much each parameter matters, from per-example gradients: the Fisher information and its kin."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcl.batch import Batch
+from jaxcl.learners.learner import Past
+from jaxcl.learners.view import View
+from jaxcl.losses import restrict
+from jaxcl.models.weights import Params, Path, by_path, shaped_like
+
+FisherKind = Literal["exact", "sampled", "empirical", "weighted"]
+# From one example's logits, active outputs and label, a direction's number and a key: ∂f / ∂logits.
+Direction = Callable[[Array, Array | None, Array, Array, Array], Array]
+
+# How many numbers the per-example gradients of one block may take.
+GRADIENT_BUDGET = 2**22
+
+
+def diagonal_fisher(view: View, past: Past, kind: FisherKind = "exact") -> Params:
+    """The mean over examples of E_y[(∂ log p(y|x) / ∂θ)²]. Regression is a Gaussian of variance 1."""
+
+    def score(logits: Array, active: Array | None, y: Array, label: Array, key: Array) -> Array:
+        """∂ log p(label) / ∂ logits, times the square root of the label's weight in the expectation."""
+        if view.problem.regression:
+            if kind == "sampled":
+                return jax.random.normal(key, logits.shape, logits.dtype)
+            return jnp.ones_like(logits) if kind == "exact" else y - logits
+        logits = restrict(logits, active)
+        p = jax.nn.softmax(logits)
+        if kind != "exact":
+            label = jax.random.categorical(key, logits) if kind == "sampled" else y
+        return ((jnp.arange(len(p)) == label) - p) * (
+            jnp.sqrt(p[label]) if kind in ("exact", "weighted") else 1
+        )
+
+    return mean_gradient_size(view, past, score, jnp.square, view.network.outputs if kind == "exact" else 1)
+
+
+def mean_gradient_size(
+    view: View, past: Past, direction: Direction, size: Callable[[Array], Array], directions: int = 1
+) -> Params:
+    """The mean over examples of the sum over directions of size(∂f / ∂θ), with the model as at test.
+
+    A dense kernel's gradient for one example is input ⊗ output gradient. `size` must respect products,
+    as squares and absolute values do, so that the sum over a block is one matmul. Other parameters get
+    a gradient for each example.
+    """
+    params, dense = by_path(view.params), {layer.kernel: layer for layer in view.network.dense}
+    others = {path: leaf for path, leaf in params.items() if path not in dense}
+
+    def one_example(row: Batch, key: Array) -> Any:
+        batch = jax.tree.map(lambda leaf: leaf[None], row)
+        active = jax.tree.map(lambda leaf: leaf[0], view.active(batch))
+
+        def forward(others: dict[Path, Array], shifts: dict[Path, Array]) -> Any:
+            done = replace(view.classifier, params=shaped_like(view.params, others)).run(batch, shifts=shifts)
+            return done.logits[0], {path: x[0] for path, x in done.fed.items()}
+
+        shifts = {path: jnp.zeros(layer.outputs, params[path].dtype) for path, layer in dense.items()}
+        logits, pull_back, fed = jax.vjp(forward, others, shifts, has_aux=True)
+
+        def add(number: Array, totals: Any) -> Any:
+            towards = direction(logits, active, row.y, number, key)
+            gradients = pull_back(towards if active is None else jnp.where(active, towards, 0))
+            return jax.tree.map(lambda total, each: total + row.weight * size(each), totals, gradients)
+
+        return lax.fori_loop(0, directions, add, jax.tree.map(jnp.zeros_like, (others, shifts))), fed
+
+    def add_block(carried: Any, batch: Batch) -> Any:
+        totals, count, key = carried
+        keys = jax.random.split(key, len(batch.x) + 1)
+        (by_example, by_output), fed = jax.vmap(one_example)(batch, keys[1:])
+        block = {path: sizes.sum(0) for path, sizes in by_example.items()}
+        for path, layer in dense.items():
+            inputs, outputs = size(fed[path]), by_output[path]
+            block[path] = inputs.T @ outputs if layer.output_axis else outputs.T @ inputs
+        return jax.tree.map(jnp.add, totals, block), count + (batch.weight > 0).sum(dtype=jnp.int32), keys[0]
+
+    rows = min(256, max(1, GRADIENT_BUDGET // max(1, sum(leaf.size for leaf in others.values()))))
+    totals, count, _ = past.fold(
+        add_block, (jax.tree.map(jnp.zeros_like, params), jnp.int32(0), view.key), rows
+    )
+    movable = by_path(view.network.movable)
+    return shaped_like(
+        view.params, {path: movable[path] * totals[path] / jnp.maximum(count, 1) for path in params}
+    )

@@ -1,0 +1,1 @@
+"""One learner outside the engine, fed by hand."""
