@@ -33,7 +33,7 @@ from .methods.replay import ERACE, MIR, Replay
 from .methods.separate import SeparateNetworks
 from .methods.shrink_perturb import ShrinkPerturb
 from .models import CNN, MLP, Model, ResNet18, UserModel
-from .options import Sweep
+from .options import Sweep, Tune
 from .results.results import Results
 from .results.store import load
 from .stepping.stepper import Stepper
@@ -46,6 +46,8 @@ from .streams.drifts.virtual import ClassIncremental, ClassPrior
 from .streams.intensities import Abrupt, Continuous, Gradual
 from .streams.patterns import Cyclic, Markov, Once, OpenEnded, Sequence
 from .streams.scenario import Scenario
+from .sweeps.hosts import join_hosts
+from .sweeps.settings import Storage, Tuning
 
 __all__ = [
     "AGEM",
@@ -124,12 +126,15 @@ __all__ = [
     "Sequence",
     "ShrinkPerturb",
     "Stepper",
+    "Storage",
     "Strategy",
     "StreamingLDA",
     "Sweep",
     "TaskSample",
     "Teacher",
     "Train",
+    "Tune",
+    "Tuning",
     "UserModel",
     "View",
     "World",
@@ -137,6 +142,7 @@ __all__ = [
     "describe",
     "diagonal_fisher",
     "distillation",
+    "join_hosts",
     "load",
     "run",
 ]

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxcl.build import build_experiment
-from jaxcl.conduct import cards, conduct
+from jaxcl.conduct import conduct
 from jaxcl.config import read_config
 from jaxcl.experiment import Experiment
 from jaxcl.results.results import Results
+from jaxcl.sweeps.job import cards
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -23,12 +24,16 @@ def run(
     model: Any = None,
     train: Any = None,
     evaluation: Any = None,
+    tuning: Any = None,
+    storage: Any = None,
     seeds: int | Iterable[int] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     debug: bool = False,
 ) -> Results:
     """Runs seeds × scenarios × methods × swept values, and stores the results in `out` if it is given.
+
+    The same call carries on an interrupted sweep in `out`, and a larger one runs only what is new.
 
     `config` is a TOML file, a preset or the same tables as a dict. Each other argument replaces that
     section, and is either such a table or the objects it stands for:
@@ -51,6 +56,8 @@ def run(
         model=model,
         train=train,
         evaluation=evaluation,
+        tuning=tuning,
+        storage=storage,
         seeds=seeds,
     )
     return conduct(

@@ -16,13 +16,20 @@ from jaxcl.learners.strategy import Strategy
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
 from jaxcl.models import MODELS, Model, UserModel
-from jaxcl.options import Options, Sweep
+from jaxcl.options import Options, Sweep, Tune
 from jaxcl.streams.drifts import DRIFTS
 from jaxcl.streams.intensities import INTENSITIES
 from jaxcl.streams.patterns import PATTERNS
 from jaxcl.streams.scenario import Scenario
+from jaxcl.sweeps.settings import Storage, Tuning
 
-SECTIONS = ("seeds", "data", "scenarios", "methods", "model", "train", "evaluation")
+SECTIONS = ("seeds", "data", "scenarios", "methods", "model", "train", "evaluation", "tuning", "storage")
+SWEEP_FORMS: dict[str, Callable[[Any], Sweep]] = {
+    "sweep": Sweep,
+    "tune": Tune,
+    "uniform": functools.partial(Tune, scale="uniform"),
+    "log_uniform": functools.partial(Tune, scale="log_uniform"),
+}
 
 Kinds = Mapping[str, type[Options]]
 
@@ -43,6 +50,8 @@ def build_experiment(config: Mapping[str, Any]) -> Experiment:
         model=section("model", _model, {}),
         train=section("train", lambda table: _simple(Train, table), {}),
         evaluation=section("evaluation", lambda table: _simple(Evaluation, table), {}),
+        tuning=section("tuning", lambda table: _simple(Tuning, table), {}),
+        storage=section("storage", lambda table: _simple(Storage, table), {}),
     )
 
 
@@ -107,7 +116,7 @@ def _method(entry: Any) -> Method:
 
 def _model(model: Any) -> Model | Sweep:
     if isinstance(model, Sweep):
-        return Sweep(map(_model, model.values), model.labels)
+        return model.with_values(map(_model, model.values), model.labels)
     if isinstance(model, Mapping):
         if not isinstance(kind := model.get("kind", "mlp"), str | Mapping | Sweep | list):
             return UserModel.of(kind, **_with_sweeps({name: model[name] for name in model if name != "kind"}))
@@ -125,11 +134,16 @@ def _simple(kind: type[Options], table: Any) -> Any:
 
 def _with_sweeps(table: Mapping[str, Any]) -> dict[str, Any]:
     def read(value: Any) -> Any:
-        if not isinstance(value, Mapping) or "sweep" not in (str(name).lower() for name in value):
-            return _with_sweeps(value) if isinstance(value, Mapping) and "kind" in value else value
-        if list(value) != ["sweep"]:
-            raise InputError(f"Write a sweep as {{ sweep = [...] }} and nothing else; got {value!r:.80}.")
-        return Sweep(value["sweep"])
+        if not isinstance(value, Mapping):
+            return value
+        forms = [
+            form for form in SWEEP_FORMS if form in (str(name).lower().replace("-", "_") for name in value)
+        ]
+        if not forms:
+            return _with_sweeps(value) if "kind" in value else value
+        if list(value) != forms[:1]:
+            raise InputError(f"Write {{ {forms[0]} = [...] }} and nothing else; got {value!r:.80}.")
+        return SWEEP_FORMS[forms[0]](value[forms[0]])
 
     return {name: read(value) for name, value in table.items()}
 
@@ -174,7 +188,9 @@ def _with_parts(
             tuple(kind(**options[name]) for name, kind in choice.items()) for choice in choices
         ]
         parts = parts if several and slot == "kind" else [part[0] for part in parts]
-        built[slot] = Sweep(parts, table[slot].values) if isinstance(table[slot], Sweep) else parts[0]
+        built[slot] = (
+            table[slot].with_values(parts, table[slot].values) if isinstance(table[slot], Sweep) else parts[0]
+        )
     return built
 
 

@@ -1,6 +1,8 @@
 """What must hold for any method, as tests that its author can run."""
 
+import copy
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,12 +13,14 @@ import numpy as np
 from jaxcl.batch import Batch
 from jaxcl.build import build_experiment
 from jaxcl.engine import training
-from jaxcl.engine.chunk import Trace, run_chunk
+from jaxcl.engine.chunk import Snapshot, Watcher, run_chunk
 from jaxcl.engine.groups import Group, make_groups
+from jaxcl.engine.trace import Trace
 from jaxcl.learners.baselines import Finetune
 from jaxcl.learners.learner import Arrival, Learner, Need, Past, Predictor, State, World
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
+from jaxcl.leaves import named
 from jaxcl.models import MLP
 
 SEEDS = 3
@@ -47,6 +51,15 @@ class Contract:
             assert not differs(1, None, False), "A run differs alone and as one of several lanes."
             assert not differs(SEEDS, 1, False), "Testing alters training."
             raise AssertionError("Rows of weight 0 change the result. Average with batch.mean.")
+
+    def test_a_run_that_is_stopped_and_resumed_ends_bit_for_bit_the_same(self) -> None:
+        group, taken = self._group(self.method), Snapshots()
+        arguments = (group, group.runs, SEEDS, group.source, jax.local_devices()[0])
+        unbroken = run_chunk(*arguments, taken)
+        for snapshot in taken.snapshots:
+            for whole, resumed in zip(unbroken, run_chunk(*arguments, saved=snapshot), strict=True):
+                np.testing.assert_equal(named(whole.final()), named(resumed.final()))
+                np.testing.assert_equal(whole.so_far(), resumed.so_far())
 
     def test_it_learns(self) -> None:
         after_own_task = [
@@ -116,6 +129,14 @@ class Contract:
         ]
 
 
+class Snapshots(Watcher):
+    def __init__(self) -> None:
+        self.snapshots: list[Snapshot] = []
+
+    def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
+        self.snapshots.append(copy.deepcopy(snapshot()))
+
+
 class Scribbled(Learner):
     """A learner whose padding, from the stream and from memory, holds large numbers instead of zeros."""
 
@@ -158,11 +179,7 @@ def _blobs() -> dict[str, np.ndarray]:
 def _traces(group: Group, width: int = SEEDS) -> list[Trace]:
     chunks = [group.runs[at : at + width] for at in range(0, len(group.runs), width)]
     device = jax.local_devices()[0]
-    return [
-        trace
-        for runs in chunks
-        for trace in run_chunk(group, runs, width, group.source, device, lambda _: None)
-    ]
+    return [trace for runs in chunks for trace in run_chunk(group, runs, width, group.source, device)]
 
 
 def _traced(group: Group) -> Any:

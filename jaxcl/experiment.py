@@ -4,10 +4,12 @@ import collections
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxcl.data import Data, Dataset
+from jaxcl.data.validation import for_validation
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.engine.groups import Setup
 from jaxcl.errors import InputError, located
@@ -15,17 +17,22 @@ from jaxcl.learners.learner import Need
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
-from jaxcl.options import Sweep, count_variants, variants
+from jaxcl.options import Sweep, Tune, count_variants, sweeps_in, variants
 from jaxcl.results.assemble import STANDARD_COLUMNS
 from jaxcl.streams.drifts.generators import Generator
+from jaxcl.streams.drifts.recorded import Recorded
 from jaxcl.streams.material import Catalog
+from jaxcl.streams.plan import Plan
 from jaxcl.streams.planner import PlanCache, Planner
 from jaxcl.streams.scenario import Scenario
 from jaxcl.streams.schedule import Pace
 from jaxcl.streams.stream import Form
+from jaxcl.sweeps.settings import Storage, Tuning
 
 MAX_RUNS = 1_000_000
 MAX_RESULT_ROWS = 200_000_000
+# A prime, so that the points do not keep step with the boundaries.
+VALIDATION_POINTS = 37
 # The parts of `Experiment._method_settings`.
 _SETTINGS = ("method", "train", "model", "evaluation")
 
@@ -40,6 +47,16 @@ class Cell:
     method: str
     chosen: Chosen
     setup: Setup
+    parts: Method
+    planner: Planner
+    tuned: dict[tuple[str, ...], Tune]
+    """Those of the chosen values that are candidates, each with all that it competes with."""
+
+    @property
+    def contest(self) -> str:
+        """The same for all the candidates of which one wins."""
+        swept = {path: value for path, value in self.chosen.items() if path not in self.tuned}
+        return repr((self.scenario, self.method, swept))
 
 
 @dataclass(frozen=True)
@@ -51,9 +68,38 @@ class Experiment:
     model: Model | Sweep
     train: Train
     evaluation: Evaluation
+    tuning: Tuning
+    storage: Storage
+    parent: "Experiment | None" = None
+    """Set for the trials that tune that experiment."""
+
+    @functools.cached_property
+    def trials(self) -> "Experiment | None":
+        """The candidates on validation data and seeds of their own, if anything is to be tuned."""
+        if not (tuned := {cell.method for cell in self.tuned_cells}):
+            if self.tuning.model_fields_set:
+                raise InputError("tuning: No value is to be tuned. Write one as { tune = [...] }.")
+            return None
+        for seed in set(self.seeds) & set(self.tuning.own_seeds):
+            raise InputError(
+                f"seeds: Tuning uses the seed {seed}, so the reported runs cannot. Choose another."
+            )
+        methods = {name: method for name, method in self.methods.items() if name in tuned}
+        storage = self.storage.replace(keep_models=False)
+        return replace(self, seeds=self.tuning.own_seeds, methods=methods, storage=storage, parent=self)
+
+    @property
+    def tuned_cells(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.tuned]
 
     @functools.cached_property
     def catalogs(self) -> list[tuple[Catalog | None, Chosen]]:
+        if self.parent:
+            share = self.tuning.validation
+            return [
+                (each and Catalog(for_validation(each.dataset, share)), chosen)
+                for each, chosen in self.parent.catalogs
+            ]
         with located("data"):
             resolved = variants(self.data, ("data",))
             loaded = [(data.load() if isinstance(data, Data) else data, chosen) for data, chosen in resolved]
@@ -70,11 +116,34 @@ class Experiment:
             self.planners, self.methods.items()
         ):
             with located(f"scenarios.{scenario} with methods.{name}"):
-                for settings, chosen in variants(self._method_settings(method)):
-                    named = {(_SETTINGS[int(path[0])], *path[1:]): value for path, value in chosen.items()}
-                    cells.append(Cell(scenario, name, fixed | named, self._setup(planner, *settings)))
+                for settings, chosen, tuned in self._choices(method):
+                    setup = self._setup(planner, *settings)
+                    cells.append(Cell(scenario, name, fixed | chosen, setup, settings[0], planner, tuned))
         self._check_cells(cells)
         return cells
+
+    def _choices(
+        self, method: Method
+    ) -> Iterator[tuple[tuple[Any, ...], Chosen, dict[tuple[str, ...], Tune]]]:
+        def named(by_path: dict[tuple[str, ...], Any]) -> dict[tuple[str, ...], Any]:
+            return {(_SETTINGS[int(path[0])], *path[1:]): value for path, value in by_path.items()}
+
+        swept = self._method_settings(method)
+        tunes = {path: each for path, each in sweeps_in(swept) if isinstance(each, Tune)}
+        seen = set()
+        for sample in range(self._samples(method)):
+            for settings, chosen in variants(swept, sample=sample):
+                if repr(chosen) not in seen:
+                    seen.add(repr(chosen))
+                    yield (
+                        settings,
+                        named(chosen),
+                        named({path: tunes[path] for path in chosen if path in tunes}),
+                    )
+
+    def _samples(self, method: Method) -> int:
+        is_random = any(getattr(each, "scale", None) for _, each in sweeps_in(self._method_settings(method)))
+        return self.tuning.samples if is_random else 1
 
     def _check_cells(self, cells: list[Cell]) -> None:
         swept = {".".join(path) for cell in cells for path in cell.chosen}
@@ -93,18 +162,34 @@ class Experiment:
     @functools.cached_property
     def planners(self) -> list[tuple[str, Planner, Chosen]]:
         """Each variant of each scenario on each dataset."""
+        for path, each in sweeps_in((self.data, self.evaluation, *self.scenarios.values())):
+            if isinstance(each, Tune):
+                raise InputError(
+                    f"{_short_name(('scenario', *path))} sets the problem, so it cannot be tuned. Sweep it."
+                )
         planners, cache = [], PlanCache()
+        # Reading the data first keeps a mistake in it from being laid at a scenario's door.
+        _ = self.parent or self.catalogs
         for name, swept in self.scenarios.items():
             with located(f"scenarios.{name}"):
                 resolved = list(variants(swept, ("scenario",)))
             for scenario, chosen in resolved:
-                generated = any(isinstance(drift, Generator) for drift in scenario.drifts)
-                for catalog, data_chosen in [(None, {})] if generated else self.catalogs:
-                    with located(f"scenarios.{name}"):
-                        planners.append((name, Planner(scenario, catalog, cache), data_chosen | chosen))
+                with located(f"scenarios.{name}"):
+                    first_visits = self.tuning.tasks if self.parent else None
+                    planners += [
+                        (name, Planner(scenario, catalog, cache, first_visits), data_chosen | chosen)
+                        for catalog, data_chosen in self._catalogs_of(scenario)
+                    ]
         if self.data and all(planner.material.origin == "generated" for _, planner, _ in planners):
             raise InputError("data: Every scenario generates its own examples. Remove the data.")
         return planners
+
+    def _catalogs_of(self, scenario: Scenario) -> list[tuple[Catalog | None, Chosen]]:
+        if any(isinstance(drift, Generator) for drift in scenario.drifts):
+            return [(None, {})]
+        # A recorded stream keeps its order, and is tuned on its first windows.
+        is_recorded = any(isinstance(drift, Recorded) for drift in scenario.drifts)
+        return (self.parent if self.parent and is_recorded else self).catalogs
 
     @property
     def first_pace(self) -> Pace:
@@ -122,7 +207,7 @@ class Experiment:
         methods = 0
         for name, method in self.methods.items():
             with located(f"methods.{name}"):
-                methods += count_variants(self._method_settings(method))
+                methods += count_variants(self._method_settings(method)) * self._samples(method)
         scenarios = sum(map(count_variants, self.scenarios.values()))
         runs = math.prod([len(self.seeds), count_variants(self.data), scenarios, methods])
         if runs > MAX_RUNS:
@@ -136,7 +221,9 @@ class Experiment:
         pace = _pace(train)
         plan = functools.partial(planner.plan, pace, method.joint)
         setup = Setup(method.learner(), train, model, evaluation, plan, self.seeds)
-        form = setup.sample.stream.form
+        if self.parent:
+            setup = replace(setup, evaluation=self._validation(setup.sample, planner.tasks))
+        form, evaluation = setup.sample.stream.form, setup.evaluation
         for need, part in setup.learner.requirements(train).items():
             if fix := _unmet(need, form):
                 raise InputError(f"{part} needs {fix}")
@@ -150,8 +237,25 @@ class Experiment:
         planner.check(pace, self.seeds)
         return setup
 
+    def _validation(self, plan: Plan, tasks: int) -> Evaluation:
+        by, first = self.tuning.by, self.tuning.tasks
+        if plan.stream.form.origin == "recorded":
+            if by != "cumulative" or not first or first >= tasks:
+                raise InputError(
+                    "A recorded stream has no validation split, so it is tuned on its first windows. Under "
+                    f'[tuning] set by = "cumulative", and tasks below the scenario\'s {tasks}.'
+                )
+            return Evaluation(rows=0)
+        if by == "cumulative" and (plan.stream.form.joint or plan.steps < 2):
+            raise InputError(
+                'tuning.by = "cumulative" needs a stream of several steps, and joint has none. Use "final".'
+            )
+        return Evaluation(
+            rows=1, every=max(plan.steps // VALIDATION_POINTS, 1) if by == "cumulative" else None
+        )
 
-def swept_columns(cells: list[Cell]) -> dict[tuple[str, ...], str]:
+
+def swept_columns(cells: Sequence[Cell]) -> dict[tuple[str, ...], str]:
     """A column for each swept option: its own name, or its whole path where that name is taken."""
     short = {path: _short_name(path) for cell in cells for path in cell.chosen}
     taken = {"scenario", "method", "seed", *STANDARD_COLUMNS}

@@ -1,6 +1,7 @@
 """Validated settings that are also pytrees: floats are traced, all else is static."""
 
 import itertools
+import math
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
@@ -11,6 +12,7 @@ import numpy as np
 import pydantic
 
 from jaxcl.errors import InputError, unknown
+from jaxcl.randomness import host_generator
 
 
 class Sweep:
@@ -36,10 +38,64 @@ class Sweep:
             )
 
     def map(self, change: Callable[[Any], Any]) -> "Sweep":
-        return Sweep(map(change, self.values), self._given_labels)
+        return self.with_values(map(change, self.values), self._given_labels)
+
+    def with_values(self, values: Iterable[Any], labels: Iterable[Any] | None) -> "Sweep":
+        return Sweep(values, labels)
 
     def __repr__(self) -> str:
-        return f"Sweep({list(self.labels)})"
+        return f"{type(self).__name__}({list(self.labels)})"
+
+
+class Tune(Sweep):
+    """Candidates for one option, of which the best on validation data is run and reported.
+
+    `Tune([0.1, 1.0])` is a grid. `Tune.uniform` and `Tune.log_uniform` are ranges to draw from.
+    """
+
+    def __init__(
+        self, values: Iterable[Any], labels: Iterable[Any] | None = None, *, scale: str | None = None
+    ) -> None:
+        super().__init__(values, labels)
+        self.scale = scale
+        is_range = len(self.values) == 2 and self._is_numeric and self.values[0] < self.values[1]
+        if scale and not (is_range and (scale == "uniform" or self.values[0] > 0)):
+            limit = ", both above 0" * (scale == "log_uniform")
+            raise InputError(f"{scale} takes [low, high]{limit}; got {list(self.values)!r:.80}.")
+
+    @classmethod
+    def uniform(cls, low: float, high: float) -> "Tune":
+        return cls([low, high], scale="uniform")
+
+    @classmethod
+    def log_uniform(cls, low: float, high: float) -> "Tune":
+        return cls([low, high], scale="log_uniform")
+
+    def with_values(self, values: Iterable[Any], labels: Iterable[Any] | None) -> "Tune":
+        return Tune(values, labels, scale=self.scale)
+
+    def drawn(self, sample: int, option: str) -> float:
+        """A whole number between whole numbers, and else one of four digits, which can be typed as shown."""
+        (low, high), share = self.values, host_generator(sample, option).random()
+        whole = isinstance(low, int) and isinstance(high, int)
+        top = high + whole
+        value = low + share * (top - low) if self.scale == "uniform" else low * (top / low) ** share
+        return min(max(math.floor(value) if whole else float(f"{value:.4g}"), low), high)
+
+    def edge(self, value: Any) -> str | None:
+        """ "low" or "high" for the last value of a grid of numbers, or the outer tenth of a range."""
+        if not self._is_numeric or len(self.values) < 2 or not isinstance(value, int | float):
+            return None
+        low, high, value = (
+            math.log(each) if self.scale == "log_uniform" else each
+            for each in (min(self.values), max(self.values), value)
+        )
+        margin = (high - low) / 10 if self.scale else 0
+        return "low" if value <= low + margin else "high" if value >= high - margin else None
+
+    @property
+    def _is_numeric(self) -> bool:
+        return all(type(value) in (int, float) for value in self.values)
 
 
 class Options(pydantic.BaseModel):
@@ -111,17 +167,24 @@ class Options(pydantic.BaseModel):
         return options
 
 
-def variants(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, dict[tuple[str, ...], Any]]]:
-    """Every combination of the sweeps inside `value`, each with the values chosen by their paths."""
-    if isinstance(value, Sweep):
+def variants(
+    value: Any, path: tuple[str, ...] = (), sample: int = 0
+) -> Iterator[tuple[Any, dict[tuple[str, ...], Any]]]:
+    """Every combination of the sweeps inside `value`, each with the values chosen by their paths.
+
+    Random values are those of draw number `sample`.
+    """
+    if isinstance(value, Tune) and value.scale:
+        yield (drawn := value.drawn(sample, "/".join(path))), {path: drawn}
+    elif isinstance(value, Sweep):
         for label, each in zip(value.labels, value.values, strict=True):
-            for resolved, chosen in variants(each, path):
+            for resolved, chosen in variants(each, path, sample):
                 yield resolved, {path: label} | chosen
     elif not _swept(value):
         yield value, {}
     else:
         parts = _parts(value)
-        choices = [variants(part, (*path, name)) for name, part in parts.items()]
+        choices = [variants(part, (*path, name), sample) for name, part in parts.items()]
         for combination in itertools.product(*choices):
             resolved = {name: part for name, (part, _) in zip(parts, combination, strict=True)}
             chosen = {where: label for _, labels in combination for where, label in labels.items()}
@@ -131,8 +194,21 @@ def variants(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, dict
 def count_variants(value: Any) -> int:
     """How many combinations `variants` would give, without making them."""
     if isinstance(value, Sweep):
-        return sum(count_variants(each) for each in value.values)
+        return 1 if getattr(value, "scale", None) else sum(count_variants(each) for each in value.values)
     return int(np.prod([count_variants(part) for part in _parts(value).values()], dtype=object))
+
+
+def sweeps_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Sweep]]:
+    """Every sweep inside `value`, under the path that `variants` gives it."""
+    if isinstance(value, Sweep):
+        yield path, value
+    parts = (
+        [((), each) for each in value.values]
+        if isinstance(value, Sweep)
+        else [((name,), part) for name, part in _parts(value).items()]
+    )
+    for step, part in parts:
+        yield from sweeps_in(part, (*path, *step))
 
 
 def label_of(value: Any) -> Any:
@@ -154,7 +230,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, Options):
         return {"kind": _name(type(value))} | {name: as_json(part) for name, part in value}
     if isinstance(value, Sweep):
-        return {"sweep": as_json(value.values)}
+        return {(value.scale or "tune") if isinstance(value, Tune) else "sweep": as_json(value.values)}
     if isinstance(value, dict):
         return {name: as_json(part) for name, part in value.items()}
     if type(value) in (tuple, list):

@@ -6,10 +6,12 @@ import os
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxcl.build import build_experiment
@@ -59,7 +61,7 @@ def simulate(settings, width=None):
         lanes = width or len(group.runs)
         for first in range(0, len(group.runs), lanes):
             runs = group.runs[first : first + lanes]
-            traces = run_chunk(group, runs, lanes, group.source, jax.devices()[0], lambda share: None)
+            traces = run_chunk(group, runs, lanes, group.source, jax.devices()[0])
             for run, trace in zip(runs, traces, strict=True):
                 finished[run] = SimpleNamespace(
                     state=trace.final().state, trace=trace, group=group, **make_record(trace)._asdict()
@@ -132,3 +134,23 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def assert_same_tables(left, right, rtol=None):
+    """Bit for bit, unless a tolerance is given."""
+    exactness = {"check_exact": True} if rtol is None else {"rtol": rtol, "atol": 1e-6}
+    for table in ("runs", "tests", "curves", "contexts"):
+        pd.testing.assert_frame_equal(getattr(left, table), getattr(right, table), **exactness)
+
+
+@contextlib.contextmanager
+def started_runs():
+    """A list that gets each run that is begun from its first step."""
+    started = []
+
+    def counting(*arguments):
+        started.extend(arguments[1] if arguments[-1] is None else ())
+        return run_chunk(*arguments)
+
+    with mock.patch("jaxcl.engine.runner.run_chunk", counting):
+        yield started

@@ -1,10 +1,16 @@
+"""Results on disk: what is stored, how a folder grows, and what it refuses."""
+
 import json
+import shutil
+import sys
 
 import filelock
 import numpy as np
+import optax
 import pandas as pd
 import pytest
-from support import ROOT, PathIntegral, blobs, compilations, config
+from flax import nnx
+from support import ROOT, assert_same_tables, blobs, compilations, config, started_runs
 
 import jaxcl
 
@@ -13,7 +19,7 @@ SETTINGS = config(methods=METHODS, seeds=2)
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != ".lock"}
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != ".lock"}
 
 
 @pytest.fixture
@@ -21,10 +27,10 @@ def stored(tmp_path):
     return jaxcl.run(SETTINGS, out=tmp_path)
 
 
-def test_what_is_loaded_is_what_was_returned(stored, tmp_path):
+def test_what_is_loaded_is_what_was_returned_with_or_without_a_folder(stored, tmp_path):
     loaded = jaxcl.load(tmp_path)
-    for table in ("runs", "tests", "curves", "contexts"):
-        pd.testing.assert_frame_equal(getattr(loaded, table), getattr(stored, table))
+    assert_same_tables(loaded, stored)
+    assert_same_tables(loaded, jaxcl.run(SETTINGS))
     assert loaded.info == stored.info
     assert loaded.info["config"]["methods"]["NA"]["train"]["reset_optimizer"] is False
     assert loaded.info["cards"][0]["type"] == "incremental" and "jax" in loaded.info["versions"]
@@ -51,10 +57,13 @@ def test_the_csv_has_empty_cells_where_there_is_no_meaning_and_no_formulas(store
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"train": SETTINGS["train"] | {"learning_rate": 0.2}}, "learning_rate was 0.1 and is now 0.2"),
-        ({"seeds": 3}, "seeds was"),
-        ({"data": blobs(test=13)}, "data"),
-        ({"methods": {"own": PathIntegral()}}, "own code"),
+        ({"train": SETTINGS["train"] | {"learning_rate": 0.2}}, "train.learning_rate was 0.1 and is now 0.2"),
+        ({"seeds": [1, 2]}, "the seeds 0; list those too"),
+        ({"data": blobs(test=13)}, "the data's content has changed"),
+        ({"methods": {"NA": METHODS["NA"]}}, r"it has methods.=1\+1 on scenarios.s"),
+        ({"methods": METHODS | {"NA": {"kind": "replay", "capacity": 5}}}, "capacity was 10 and is now 5"),
+        ({"evaluation": {"rows": 1}}, "evaluation.rows was null and is now 1"),
+        ({"model": {"hidden": [8], "weights": {"layers/0/bias": np.ones(8)}}}, "model.weights was null"),
     ],
 )
 def test_a_different_experiment_never_overwrites(stored, tmp_path, change, message):
@@ -64,10 +73,76 @@ def test_a_different_experiment_never_overwrites(stored, tmp_path, change, messa
     assert contents(tmp_path) == before and not compiled
 
 
-def test_the_same_experiment_is_read_back_without_running(stored, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxcl.conduct.run_groups", None)
+def test_another_version_of_a_package_is_another_experiment(stored, tmp_path):
+    manifest = json.loads((tmp_path / "experiment.json").read_text())
+    manifest["environment"]["versions"]["optax"] = "0.0.1"
+    (tmp_path / "experiment.json").write_text(json.dumps(manifest))
+    with pytest.raises(jaxcl.InputError, match=r'versions.optax was "0.0.1"'):
+        jaxcl.run(SETTINGS, out=tmp_path)
+
+
+def test_the_same_experiment_is_read_back_without_running(stored, tmp_path):
     dataset = jaxcl.Data(source=SETTINGS["data"]).load()
-    pd.testing.assert_frame_equal(jaxcl.run(SETTINGS, data=dataset, out=tmp_path).runs, stored.runs)
+    with started_runs() as started:
+        assert_same_tables(
+            jaxcl.run(SETTINGS, data=dataset, out=tmp_path, storage={"checkpoint_seconds": 1}), stored
+        )
+    assert not started
+
+
+def test_more_seeds_methods_and_swept_values_run_only_what_is_new(stored, tmp_path):
+    methods = {"first": {"kind": "joint"}, "NA": {"kind": "replay", "capacity": {"sweep": [10, 5]}}}
+    methods["=1+1"] = {"kind": "finetune", "train": {"learning_rate": {"sweep": [0.05, 0.1]}}}
+    larger = SETTINGS | {"methods": methods, "seeds": [2, 1, 0]}
+    with started_runs() as started:
+        grown = jaxcl.run(larger, out=tmp_path)
+    assert sorted(seed for _, seed in started) == [0, 0, 1, 1] + [2] * 5
+    assert_same_tables(grown, jaxcl.run(larger), rtol=1e-4)
+    kept = grown.select(method="=1+1", learning_rate=0.1, seed=1)["cumulative_loss"]
+    assert kept.tolist() == stored.select(method="=1+1", seed=1)["cumulative_loss"].tolist()
+    assert len(pd.read_csv(tmp_path / "runs.csv")) == len(list(tmp_path.glob("models/*"))) == 15
+
+
+STRATEGY = """
+import jaxcl, helper
+class Own(jaxcl.Strategy):
+    def penalty(self, state, params):
+        return helper.FACTOR * params["layers"][0]["bias"].sum()
+"""
+
+
+def test_a_user_s_code_counts_by_what_it_computes(tmp_path, monkeypatch):
+    def run(source, factor, seeds=1):
+        (tmp_path / "own.py").write_text(source)
+        monkeypatch.setitem(sys.modules, "helper", type("helper", (), {"FACTOR": factor}))
+        with started_runs() as started:
+            jaxcl.run(
+                config(method=f"{tmp_path}/own.py:Own", seeds=seeds, evaluation={"rows": 0}),
+                out=tmp_path / "out",
+            )
+        return len(started)
+
+    assert (run(STRATEGY, 0.1), run("# A comment.\n" + STRATEGY, 0.1, seeds=2)) == (1, 1)
+    for source, factor in ((STRATEGY.replace("sum", "mean"), 0.1), (STRATEGY, 0.2)):
+        with pytest.raises(jaxcl.InputError, match="the code of your own strategy"):
+            run(source, factor, seeds=2)
+
+
+def test_a_ready_module_s_weights_and_a_ready_optimiser_s_rate_count_too(tmp_path):
+    def run(seed, rate):
+        train = jaxcl.Train(optimizer=optax.sgd(rate), steps=1)
+        jaxcl.run(
+            config(evaluation={"rows": 0}),
+            model=nnx.Linear(6, 6, rngs=nnx.Rngs(seed)),
+            train=train,
+            out=tmp_path,
+        )
+
+    run(0, 0.1)
+    run(0, 0.1)
+    for changed in ((1, 0.1), (0, 0.2)):
+        with pytest.raises(jaxcl.InputError, match="the code of your own"):
+            run(*changed)
 
 
 def test_other_people_s_files_and_a_second_writer_are_refused(tmp_path):
@@ -78,13 +153,19 @@ def test_other_people_s_files_and_a_second_writer_are_refused(tmp_path):
         jaxcl.run(SETTINGS, out=tmp_path)
     with pytest.raises(jaxcl.InputError, match="Cannot write"):
         jaxcl.run(SETTINGS, out=tmp_path / "runs.csv")
-    assert contents(tmp_path) == {"runs.csv": b"mine"}
+    assert contents(tmp_path) == {tmp_path / "runs.csv": b"mine"}
 
 
-def test_damaged_missing_and_newer_results_are_named(stored, tmp_path):
+def test_damaged_tables_are_named_and_restored_without_running(stored, tmp_path):
     (tmp_path / "tests.parquet").write_bytes(b"cut")
     with pytest.raises(jaxcl.InputError, match="damaged"):
         jaxcl.load(tmp_path)
+    with started_runs() as started:
+        assert_same_tables(jaxcl.run(SETTINGS, out=tmp_path), stored)
+    assert not started
+
+
+def test_missing_and_newer_results_are_named(tmp_path):
     (tmp_path / "experiment.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(jaxcl.InputError, match="Upgrade"):
         jaxcl.load(tmp_path)
@@ -92,11 +173,28 @@ def test_damaged_missing_and_newer_results_are_named(stored, tmp_path):
         jaxcl.load(tmp_path / "nowhere")
 
 
-def test_format_1_still_opens():
-    results = jaxcl.load(ROOT / "tests" / "stored" / "format_1")
-    expected = pd.read_csv(ROOT / "tests" / "stored" / "format_1" / "runs.csv")
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_a_stored_folder_still_opens_and_is_never_written_over(name, tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / name)
+    results, expected, before = jaxcl.load(folder), pd.read_csv(folder / "runs.csv"), contents(folder)
     np.testing.assert_allclose(results.matrix()[:, -1].mean(1), expected["final_accuracy"])
     np.testing.assert_allclose(
         results.curves.groupby("run")["cumulative_loss"].last(), expected["cumulative_loss"]
     )
     assert results.summary()["runs"].tolist() == [2, 2] and len(results.contexts) == 12
+    with pytest.raises(jaxcl.InputError, match="Nothing was changed"):
+        jaxcl.run(SETTINGS, out=folder)
+    assert contents(folder) == before
+
+
+def test_stored_models_and_unfinished_runs_still_open(tmp_path):
+    folder, data = shutil.copytree(ROOT / "tests" / "stored" / "format_2", tmp_path / "copy"), blobs()
+    results = jaxcl.load(folder)
+    for run in (0, 3):
+        hits = results.model(run).predict(data["x_test"]) == data["y_test"]
+        assert hits.mean() == pytest.approx(results.runs["pooled_accuracy"][run])
+    manifest = json.loads((folder / "experiment.json").read_text())
+    (folder / "experiment.json").write_text(json.dumps(manifest | {"complete": False}))
+    assert_same_tables(jaxcl.load(folder), results)
+    with pytest.raises(jaxcl.InputError, match="format 1"):
+        jaxcl.load(ROOT / "tests" / "stored" / "format_1").model(0)

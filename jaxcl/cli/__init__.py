@@ -1,8 +1,9 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -31,25 +32,46 @@ Debug = Annotated[
 ]
 
 
+def _across_hosts(text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Several hosts", **settings)
+
+
 @app.command()
-def run(config: Config, out: Out = None, overrides: Overrides = None, debug: Debug = False) -> None:
-    """Run an experiment, store its results and print their summary."""
+def run(
+    config: Config,
+    out: Out = None,
+    overrides: Overrides = None,
+    debug: Debug = False,
+    cluster: Annotated[
+        bool, _across_hosts("Let JAX find the other hosts, as on a TPU pod.", "--cluster")
+    ] = False,
+    coordinator: Annotated[str | None, _across_hosts("Where host 0 listens.", metavar="HOST:PORT")] = None,
+    hosts: Annotated[int | None, _across_hosts("How many there are. 1 keeps SLURM's tasks apart.")] = None,
+    host_id: Annotated[int | None, _across_hosts("This host's number, from 0.")] = None,
+) -> None:
+    """Run an experiment, store its results and print their summary. The same command resumes it."""
+    import jax
+
     from jaxcl.cli.summary import print_summary
     from jaxcl.conduct import conduct
+    from jaxcl.sweeps.hosts import join_hosts, launched_by_slurm
 
-    folder = out or Path("results") / Path(config).stem
+    if hosts != 1 and (cluster or launched_by_slurm() or (coordinator, hosts, host_id) != (None, None, None)):
+        join_hosts(coordinator, hosts, host_id)
+    folder = (out or Path("results") / Path(config).stem).expanduser()
     results, stored = conduct(
-        _experiment(config, overrides), folder.expanduser(), progress=True, or_next=out is None, debug=debug
+        _experiment(config, overrides), folder, progress=True, or_next=out is None, debug=debug
     )
-    print_summary(results)
-    typer.echo(f"Results are in {stored}")
+    if jax.process_index() == 0:
+        print_summary(results)
+        typer.echo(f"Results are in {stored}")
 
 
 @app.command()
 def describe(config: Config, overrides: Overrides = None) -> None:
     """Show the drifts, annotation and assumptions of each scenario."""
     from jaxcl.cli.cards import print_card
-    from jaxcl.conduct import cards
+    from jaxcl.sweeps.job import cards
 
     for card in cards(_experiment(config, overrides)):
         print_card(card)
@@ -70,9 +92,17 @@ def _experiment(config: str, overrides: list[str] | None) -> "Experiment":
     return build_experiment(read_config(config, overrides or ()))
 
 
+def _as_plain_text(record: logging.LogRecord) -> bool:
+    from jaxcl.cli.terminal import printable
+
+    record.msg = printable(record.msg)
+    return True
+
+
 def main() -> None:
     # Output in a narrow encoding must not fail on ± or α.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    logging.getLogger("jaxcl").addFilter(_as_plain_text)
     try:
         app(prog_name="jaxcl")
     except InputError as error:

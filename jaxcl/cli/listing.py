@@ -18,6 +18,7 @@ from jaxcl.streams.drifts import DRIFTS, Drift
 from jaxcl.streams.intensities import INTENSITIES
 from jaxcl.streams.patterns import PATTERNS
 from jaxcl.streams.scenario import Scenario
+from jaxcl.sweeps.settings import Storage, Tuning
 
 Rows = list[tuple[str, str]]
 
@@ -36,6 +37,8 @@ def print_listing() -> None:
         "Models": _kinds(MODELS),
         "[train]": _options(Train),
         "[evaluation]": _options(Evaluation),
+        "[tuning]": _options(Tuning),
+        "[storage]": _options(Storage),
         "Presets": [(name, comment.lstrip("# ")) for name, comment in comments.items()],
     }
     out = console()

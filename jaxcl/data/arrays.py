@@ -105,4 +105,6 @@ def _select(keys: Iterable[str], ignore: Iterable[str], get: Callable[[str], np.
             f"The array {spelled[key]!r} has no use. Rename it to one of "
             f"{listed((role + end for role in _ROLES for end in suffixes), 10)}, or list it under `ignore`."
         )
-    return [Rows(**{role: get(spelled[role + suffix]) for role in roles}) for suffix in suffixes]
+    return [
+        Rows(encoding=None, **{role: get(spelled[role + suffix]) for role in roles}) for suffix in suffixes
+    ]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxcl.data.table_files import TEXT
-from jaxcl.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxcl.data.settings import Data
+from jaxcl.errors import InputError, listed
 
 _GROUP_MARKS = {".": ",'’ \u00a0\u202f", ",": ".'’ \u00a0\u202f"}
 _NUMBER = {
@@ -42,6 +39,30 @@ class Cells:
             (table, row), value = self.values.index[place], self.values.iloc[place]
             shown = "no value" if pd.isna(value) is True else f"{str(value)!r:.40}"
             raise InputError(f"Row {row} of {table} has {shown} in the column {self.name!r}, {problem}")
+
+    def floats(self, offset: float = 0) -> np.ndarray:
+        numbers = self.values.to_numpy(np.float64, na_value=np.nan)
+        self.refuse(np.abs(numbers) > np.finfo(np.float32).max, "which is infinite or too large for float32.")
+        if self.values.dtype.kind in "iu" and abs(offset) > 2**53:
+            # Even float64 blurs these, so they are subtracted as Python's integers.
+            return (self.values.astype(object) - int(offset)).to_numpy(np.float64, na_value=np.nan)
+        return numbers - offset
+
+    def distinct(self) -> tuple[Any, ...]:
+        """The sorted values as plain numbers or text."""
+        return tuple(_plain(pd.factorize(self.values, sort=True)[1]))
+
+    def places_in(self, categories: Sequence[Any]) -> np.ndarray:
+        """Each row's place among them; any number where the value is missing."""
+        codes, distinct = pd.factorize(self.values)
+        known = {category: place for place, category in enumerate(categories)}
+        places = np.array([known.get(value, -1) for value in _plain(distinct)] + [0])[codes]
+        self.refuse(places < 0, f"which the training data never had. It had {listed(categories)}.")
+        return places
+
+
+def _plain(values: pd.Index) -> list[Any]:
+    return (values if values.dtype.kind in "iufb" else values.astype(str)).tolist()
 
 
 def is_text(values: pd.Series) -> bool:
@@ -86,7 +107,7 @@ def decimal_mark(columns: Iterable[Cells], semicolons: bool) -> str:
     return "," if evidence[","] > evidence["."] else "."
 
 
-def typed(cells: Cells, data: Data, decimal: str, *, categorical: bool) -> Cells:
+def typed(cells: Cells, letter_case: str | None, decimal: str, *, categorical: bool) -> Cells:
     """Text as numbers or truth values where all of it is. A mixture must be declared `categorical`."""
     text = cells.values
     if not is_text(text):
@@ -97,10 +118,7 @@ def typed(cells: Cells, data: Data, decimal: str, *, categorical: bool) -> Cells
         if not categorical or (numbers.nunique() == text.nunique() and not (numbers.abs() > 2**53).any()):
             return Cells(cells.name, numbers)
         return cells
-    # macOS stores an accent apart from its letter.
-    text = text.map({value: unicodedata.normalize("NFC", value) for value in text.dropna().unique()}).astype(
-        TEXT
-    )
+    text = composed(text)
     lower = text.str.lower()
     if lower.dropna().isin(["true", "false"]).all():
         return Cells(cells.name, (lower == "true").astype("boolean"))
@@ -113,13 +131,20 @@ def typed(cells: Cells, data: Data, decimal: str, *, categorical: bool) -> Cells
                 f"which is not a number with the decimal mark {decimal!r}, though the column looks numeric. "
                 "Correct it, add it to `missing`, or list the column under `categorical`.",
             )
-    if data.letter_case is None and lower.nunique() < text.nunique():
+    if letter_case is None and lower.nunique() < text.nunique():
         cells.refuse(
             lower.duplicated() & ~text.duplicated(),
             'which an earlier row has in another letter case. Set letter_case = "lower" if they mean '
             'the same, or "keep" if not.',
         )
-    return Cells(cells.name, lower if data.letter_case == "lower" else text)
+    return Cells(cells.name, lower if letter_case == "lower" else text)
+
+
+def composed(text: pd.Series) -> pd.Series:
+    """macOS stores an accent apart from its letter."""
+    return text.map({value: unicodedata.normalize("NFC", value) for value in text.dropna().unique()}).astype(
+        TEXT
+    )
 
 
 def times(cells: Cells, time_format: str | None, decimal: str) -> np.ndarray:

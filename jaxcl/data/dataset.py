@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxcl.data.encoding import Encoding
+
 Label = int | str | bool
 
 
@@ -35,6 +37,8 @@ class Dataset:
     task: Column | None = None
     standardize: np.ndarray | None = None
     """Which features the stream scales by its running mean and deviation. Only these may be NaN."""
+    encoding: Encoding | None = None
+    """For a table, how its columns became `x`."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -25,4 +25,6 @@ def embedded(dataset: Dataset, embed: Callable[[np.ndarray], Any], *, standardiz
         if not np.isfinite(blocks[-1]).all():
             raise InputError(f"embed gave NaN or infinity within rows {first} to {first + len(x) - 1}.")
     x = np.concatenate(blocks)
-    return dataclasses.replace(dataset, x=x, standardize=np.ones(x.shape[1:], bool) if standardize else None)
+    return dataclasses.replace(
+        dataset, x=x, encoding=None, standardize=np.ones(x.shape[1:], bool) if standardize else None
+    )

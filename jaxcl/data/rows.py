@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxcl.data.dataset import Column, Dataset
+from jaxcl.data.encoding import Encoding
 from jaxcl.errors import InputError, listed
 
 MOST_BYTES = 32 * 2**30
@@ -22,6 +23,7 @@ class Rows:
     time: np.ndarray | None = None
     standardize: np.ndarray | None = None
     """The features that a table marks for scaling. They may be NaN."""
+    encoding: Encoding | None = None
 
 
 def assemble(parts: Sequence[Rows], *, regression: bool, test_fraction: float, standardize: bool) -> Dataset:
@@ -50,11 +52,21 @@ def assemble(parts: Sequence[Rows], *, regression: bool, test_fraction: float, s
         for name, column in columns.items():
             _check_seen_in_training(name, column, is_test)
     else:
-        is_test = _stratified_share(len(x), list(columns.values()), test_fraction)
+        is_test = stratified_share(len(x), list(columns.values()), test_fraction)
     if standardize and marked is None:
         marked = np.ones(x.shape[1:], bool)
     marked = marked if marked is not None and marked.any() else None
-    return Dataset(x, y, classes, is_test, test_given, columns.get("domain"), columns.get("task"), marked)
+    return Dataset(
+        x,
+        y,
+        classes,
+        is_test,
+        test_given,
+        columns.get("domain"),
+        columns.get("task"),
+        marked,
+        parts[0].encoding,
+    )
 
 
 def check_size(what: str, size: float, fix: str) -> None:
@@ -166,7 +178,7 @@ def _check_seen_in_training(name: str, column: Column, is_test: np.ndarray) -> N
         )
 
 
-def _stratified_share(rows: int, columns: list[Column], fraction: float) -> np.ndarray:
+def stratified_share(rows: int, columns: list[Column], fraction: float) -> np.ndarray:
     """Marks `fraction` of each group of rows that agree in all `columns`; at least one, but never all."""
     group = np.zeros(rows, np.int64)
     for column in columns:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from jaxcl.data.cells import Cells, decimal_mark, is_text, looks_like_dates, tidied, times, typed
+from jaxcl.data.cells import Cells, composed, decimal_mark, is_text, looks_like_dates, tidied, times, typed
+from jaxcl.data.encoding import Encoding, Feature
 from jaxcl.data.rows import Rows, check_size
-from jaxcl.data.table_files import Table, key, needs_label
+from jaxcl.data.table_files import TEXT, Table, key, needs_label
 from jaxcl.errors import InputError, listed, unknown
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def read_tables(tables: list[Table], data: Data) -> list[Rows]:
     )
 
     def read(name: str) -> Cells:
-        return typed(cells[name], data, decimal, categorical=name in categorical)
+        return typed(cells[name], data.letter_case, decimal, categorical=name in categorical)
 
     arrays = {"y": _targets(read(roles["label"]), data.regression, roles["label"] in categorical)}
     arrays |= {role: _names(read(roles[role])) for role in ("task", "domain") if role in roles}
@@ -49,9 +50,16 @@ def read_tables(tables: list[Table], data: Data) -> list[Rows]:
     features = {name: read(name) for name in cells if name not in roles.values()}
     edge = len(tables[0].frame)
     order = np.argsort(arrays["time"][:edge], kind="stable") if "time" in roles else np.arange(edge)
-    arrays["x"], numeric = _features(features, categorical, data.standardize is not False, order)
+    standardized = data.standardize is not False
+    described = _features(features, categorical, order if standardized else order[:0])
+    encoding = Encoding(described, standardized, data.missing, decimal, data.letter_case == "lower")
+    arrays["x"] = encoding.matrix(features)
     return [
-        Rows(**{name: array[rows] for name, array in arrays.items()}, standardize=numeric)
+        Rows(
+            **{name: array[rows] for name, array in arrays.items()},
+            standardize=encoding.numeric(),
+            encoding=encoding,
+        )
         for rows in (slice(edge), slice(edge, None))[: len(tables)]
     ]
 
@@ -124,7 +132,7 @@ def _targets(cells: Cells, regression: bool, categorical: bool) -> np.ndarray:
     values = cells.values
     if regression:
         cells.refuse(np.full(len(values), values.dtype.kind not in "iufb"), "but regression needs numbers.")
-        return _floats(cells)
+        return cells.floats()
     if values.dtype.kind == "f" and not categorical:
         cells.refuse(
             values != values.round(),
@@ -148,45 +156,42 @@ def _names(cells: Cells) -> np.ndarray:
     return text.to_numpy(str)
 
 
-def _floats(cells: Cells) -> np.ndarray:
-    numbers = cells.values.to_numpy(np.float64, na_value=np.nan)
-    cells.refuse(np.abs(numbers) > np.finfo(np.float32).max, "which is infinite or too large for float32.")
-    return numbers
+def encoded(frame: pd.DataFrame, encoding: Encoding) -> np.ndarray:
+    """New rows as the features that the training table's became. Other columns are passed over."""
+    index = pd.MultiIndex.from_product([["the DataFrame"], range(len(frame))])
+    columns = {str(name).strip(): values.set_axis(index) for name, values in frame.items()}
+
+    def read(feature: Feature) -> Cells:
+        cells = tidied(feature.name, columns[_find("feature", feature.name, columns)], encoding.missing)
+        if feature.categories and isinstance(feature.categories[0], str):
+            text = composed(cells.values.astype(TEXT))
+            return Cells(cells.name, text.str.lower() if encoding.lower_case else text)
+        cells = typed(cells, "keep", encoding.decimal, categorical=False)
+        cells.refuse(
+            cells.values.notna() & (cells.values.dtype.kind not in "iufb"), "but training had numbers there."
+        )
+        return cells
+
+    return encoding.matrix({feature.name: read(feature) for feature in encoding.features})
 
 
-def _features(
-    columns: dict[str, Cells], categorical: set[str], standardize: bool, order: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The feature matrix, and which of its columns are numbers to standardise."""
+def _features(columns: dict[str, Cells], categorical: set[str], order: np.ndarray) -> tuple[Feature, ...]:
+    """`order` is that of the stream's rows, if the numbers are to be standardised."""
     if not columns:
         raise InputError("The table has no column left for features. Remove some from `ignore`, or add some.")
-    coded = {
-        name: _categories(cells, declared=name in categorical)
-        for name, cells in columns.items()
+    features = tuple(
+        Feature(name, _categories(cells, declared=name in categorical))
         if name in categorical or cells.values.dtype.kind not in "iufb"
-    }
-    gaps = {name: cells.values.isna().to_numpy() for name, cells in columns.items()}
-    widths = [int(coded[name].max()) + 1 if name in coded else 1 + gaps[name].any() for name in columns]
-    rows = len(next(iter(gaps.values())))
-    check_size(f"{sum(widths):,} features", 4 * rows * sum(widths), "List some columns under `ignore`.")
-
-    x = np.zeros((sum(widths), rows), np.float32)
-    numeric = np.zeros(len(x), bool)
-    for (name, cells), place in zip(columns.items(), np.cumsum([0, *widths]), strict=False):
-        if name in coded:
-            x[place + coded[name][~gaps[name]], ~gaps[name]] = 1
-            continue
-        x[place] = _without_offset(cells, order) if standardize else np.nan_to_num(_floats(cells))
-        numeric[place] = standardize
-        if gaps[name].any():
-            x[place + 1] = gaps[name]
-    return np.ascontiguousarray(x.T), numeric
+        else Feature(name, None, _offset(cells, order), bool(cells.values.isna().any()))
+        for name, cells in columns.items()
+    )
+    width, rows = sum(feature.width for feature in features), len(columns[features[0].name].values)
+    check_size(f"{width:,} features", 4 * rows * width, "List some columns under `ignore`.")
+    return features
 
 
-def _categories(cells: Cells, *, declared: bool) -> np.ndarray:
-    """Each row's place among the sorted values, or -1 where it is missing."""
-    values = cells.values
-    codes, distinct = pd.factorize(values, sort=True)
+def _categories(cells: Cells, *, declared: bool) -> tuple[Any, ...]:
+    values, distinct = cells.values, cells.distinct()
     if not declared and looks_like_dates(values):
         problem = "holds dates. Set it as `time`, or list it under `ignore` or `categorical`"
     elif len(distinct) > MOST_CATEGORIES:
@@ -196,23 +201,21 @@ def _categories(cells: Cells, *, declared: bool) -> np.ndarray:
     elif not declared and is_text(values) and len(distinct) > max(20, values.count() / 2):
         problem = "looks like ids or free text. List it under `ignore` or `categorical`"
     else:
-        return codes
+        return distinct
     raise InputError(f"The column {cells.name!r} {problem}.")
 
 
-def _without_offset(cells: Cells, order: np.ndarray) -> np.ndarray:
-    """Subtracts the stream's first value where float32 would blur the steps, as with timestamps.
+def _offset(cells: Cells, order: np.ndarray) -> float:
+    """The stream's first value where float32 would blur the steps, as with timestamps, and else 0.
 
     Standardising removes any offset, so nothing about later rows reaches the learner.
     """
-    numbers = _floats(cells)
+    numbers = cells.floats()
     rows = order[~np.isnan(numbers[order])]
     if len(rows) and cells.values.dtype.kind in "iu" and abs(numbers[rows[0]]) > 2**53:
-        # Even float64 blurs these, so they are subtracted as Python's integers.
-        shifted = cells.values.astype(object) - int(cells.values.iloc[rows[0]])
-        return shifted.to_numpy(np.float64, na_value=np.nan)
+        return int(cells.values.iloc[rows[0]])
     known = numbers[rows]
     steps = np.abs(np.diff(known))
-    if steps.any() and np.median(np.abs(known)) > 1e4 * np.median(steps[steps > 0]):
-        return numbers - known[0]
-    return numbers
+    return (
+        float(known[0]) if steps.any() and np.median(np.abs(known)) > 1e4 * np.median(steps[steps > 0]) else 0
+    )

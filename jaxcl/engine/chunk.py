@@ -2,63 +2,42 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxcl import leaves
 from jaxcl.engine import plasticity, testing, training
-from jaxcl.engine.evaluation import Checkpoints, Evaluation, evenly
 from jaxcl.engine.groups import Group, Run
 from jaxcl.engine.lane import Carry, Lane, Program
+from jaxcl.engine.trace import Trace
 from jaxcl.learners.classifier import Classifier
-from jaxcl.streams.plan import Plan
 from jaxcl.streams.reader import Source
 
 
-@dataclass
-class Trace:
-    """What was measured in one run. Sums are kept in float64 on the host, so long ones keep growing."""
+class Snapshot(NamedTuple):
+    """A chunk between two segments. All but `pause` has an entry for each run."""
 
-    plan: Plan
-    checkpoints: Checkpoints
-    every: int | None
-    curve_steps: np.ndarray
-    measure_steps: np.ndarray
-    online: dict[str, np.ndarray] = field(default_factory=dict)
-    """Each score's sum between one curve step and the next."""
-    tests: list[dict[str, np.ndarray]] = field(default_factory=list)
-    """For each checkpoint, each score's mean on each context."""
-    measures: list[dict[str, np.ndarray]] = field(default_factory=list)
-    diverged: bool = False
-    final: Callable[[], Carry] = field(init=False)
-    """Fetches the run's last carry from the device."""
+    pause: int
+    """The number of the pause that the lanes are heading for."""
+    done: np.ndarray
+    carry: dict[str, np.ndarray]
+    measured: list[dict[str, Any]]
 
-    @classmethod
-    def empty(cls, plan: Plan, evaluation: Evaluation) -> "Trace":
-        checkpoints = evaluation.checkpoints(plan)
-        measure_steps = evenly(plan.steps, evaluation.plasticity)
-        points = [evenly(plan.steps, evaluation.curve_points), checkpoints.steps[1:], measure_steps]
-        return cls(plan, checkpoints, evaluation.every, np.unique(np.concatenate(points)), measure_steps)
+    def of(self, places: Sequence[int]) -> "Snapshot":
+        carry = {name: leaf[list(places)] for name, leaf in self.carry.items()}
+        return Snapshot(self.pause, self.done[list(places)], carry, [self.measured[at] for at in places])
 
-    @property
-    def pauses(self) -> np.ndarray:
-        """The steps at which the run is looked at."""
-        return np.unique([*self.checkpoints.steps, *self.measure_steps, self.plan.steps])
 
-    def add_online(self, first: int, scores: dict[str, np.ndarray]) -> None:
-        """Adds the scores of consecutive steps."""
-        point = np.searchsorted(self.curve_steps, first + np.arange(len(scores["rows"])), side="right")
-        for name, values in scores.items():
-            self.online[name] = self.online.get(name, 0) + np.bincount(point, values, len(self.curve_steps))
-        self.diverged |= not np.isfinite(scores["loss"]).all()
+class Watcher:
+    """What the loop tells, and lets its caller stop it by raising."""
 
-    def add_test(self, sums: dict[str, np.ndarray]) -> None:
-        self.tests.append(
-            {name: values / self.plan.cut.test.sizes.astype(float) for name, values in sums.items()}
-        )
-        self.diverged |= not np.isfinite(sums["loss"]).all()
+    def before(self, program: Program, lanes: Lane, source: Source, carry: Carry) -> None:
+        """The lanes have started, and their first segment is next."""
+
+    def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
+        """A segment is done, which came to `share` runs."""
 
 
 def run_chunk(
@@ -67,9 +46,10 @@ def run_chunk(
     width: int,
     source: Source,
     device: jax.Device,
-    advance: Callable[[float], None],
+    watcher: Watcher = Watcher(),  # noqa: B008
+    saved: Snapshot | None = None,
 ) -> list[Trace]:
-    """Trains and tests `runs` as `width` lanes. `advance` is told of every share of a run that is done."""
+    """Trains and tests `runs` as `width` lanes, from the start or from where `saved` was taken."""
     traces = [Trace.empty(setup.plan(seed), setup.evaluation) for setup, seed in runs]
     # Spare lanes repeat the last run, so that every chunk of a group has one shape.
     owners = np.minimum(np.arange(width), len(runs) - 1)
@@ -77,19 +57,37 @@ def run_chunk(
     lanes, program = jax.device_put(lanes, device), group.program
     totals = np.array([traces[at].plan.steps for at in owners], np.int32)
     pauses = [traces[at].pauses for at in owners]
-    stops = np.stack([np.pad(each, (0, max(map(len, pauses)) - len(each)), "edge") for each in pauses], 1)
+    stops = np.stack(
+        [np.pad(each, (0, max(map(len, pauses)) - len(each)), "edge") for each in pauses], 1
+    ).astype(np.int32)
 
-    carry, done = training.start(program, lanes, source), np.zeros(width, np.int32)
-    for number, stop in enumerate(stops):
-        while (left := (stop - done).max()) > 0:
-            until = np.maximum(stop - max(left - program.segment_steps, 0), done)
+    if saved is None:
+        carry, done, first = training.start(program, lanes, source), np.zeros(width, np.int32), 0
+    else:
+        shapes, widened = training.start.eval_shape(program, lanes, source), saved.of(owners.tolist())
+        # A copy, since the carry is donated.
+        carry = jax.device_put(leaves.filled(shapes, widened.carry), device, may_alias=False)
+        done, first = widened.done.astype(np.int32), saved.pause
+        for trace, measured in zip(traces, saved.measured, strict=True):
+            trace.resume(measured)
+    watcher.before(program, lanes, source, carry)
+
+    def snapshot() -> Snapshot:
+        own = {name: leaf[: len(runs)] for name, leaf in leaves.named(carry).items()}
+        return Snapshot(number, done[: len(runs)], own, [trace.so_far() for trace in traces])
+
+    shown = 0.0
+    for number in range(first, len(stops)):
+        while (left := (stops[number] - done).max()) > 0:
+            until = np.maximum(stops[number] - max(left - program.segment_steps, 0), done)
             carry, scores = training.train_segment(program, lanes, source, carry, done, until)
             scores = jax.device_get(scores)
             for lane, trace in enumerate(traces):
                 idle = program.segment_steps - (until[lane] - done[lane])
                 trace.add_online(done[lane], {name: values[lane, idle:] for name, values in scores.items()})
-            advance(((until - done) / totals)[: len(runs)].sum())
-            done = until
+            done, share = until, (until / totals)[: len(runs)].sum()
+            watcher.between(share - shown, snapshot)
+            shown = share
         live = {lane: trace for lane, trace in enumerate(traces) if number < len(pauses[lane])}
         _look(program, lanes, source, carry, done, live)
     for lane, trace in enumerate(traces):
@@ -104,12 +102,12 @@ def _look(
     predictors, finite = testing.freeze(program, lanes, source, carry, done)
     arguments = (program, lanes.stream, source, predictors, carry._replace(state=None), done)
     if due := [lane for lane, trace in traces.items() if done[lane] in trace.checkpoints.steps]:
-        sums = jax.device_get(testing.score_contexts(*arguments))
+        sums = testing.score_contexts(*arguments)
         for lane in due:
             traces[lane].add_test(_lane_of(sums, lane))
     due = [lane for lane, trace in traces.items() if done[lane] in trace.measure_steps]
     if due and isinstance(predictors, Classifier):
-        measures = jax.device_get(plasticity.measure(*arguments))
+        measures = plasticity.measure(*arguments)
         for lane in due:
             traces[lane].measures.append(_lane_of(measures, lane))
     for lane, trace in traces.items():
@@ -117,4 +115,4 @@ def _look(
 
 
 def _lane_of(tree: Any, lane: int) -> Any:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[lane], tree)
+    return jax.tree.map(lambda leaf: leaves.plain(leaf)[lane], tree)

@@ -4,10 +4,14 @@ import math
 
 import jax
 import joblib
+import numpy as np
 import psutil
 
+from jaxcl.engine import training
 from jaxcl.engine.groups import Group
+from jaxcl.engine.lane import Carry, Lane, Program
 from jaxcl.errors import InputError
+from jaxcl.streams.reader import Source
 
 # More lanes spread each kernel's overhead, until their state outgrows the caches near the core.
 CPU_STATE_BYTES = 2_400_000
@@ -15,6 +19,8 @@ CPU_MOST_LANES = 32
 # Two chunks per accelerator, so that one runs while the host prepares or compiles the other.
 CHUNKS_PER_ACCELERATOR = 2
 ACCELERATOR_MOST_LANES = 1024
+# The rest is left to the tests and to fragmentation.
+USABLE_SHARE = 0.8
 
 
 def workers() -> list[jax.Device]:
@@ -26,23 +32,53 @@ def workers() -> list[jax.Device]:
     return devices * CHUNKS_PER_ACCELERATOR
 
 
-def chunk_width(group: Group, threads: list[jax.Device]) -> int:
-    """The widest chunks that suit the device, evened out so that the threads finish together."""
-    if group.working_bytes > _memory(threads[0]):
-        raise InputError(
-            f"One run needs about {group.working_bytes / 1e9:,.0f} GB of memory, and the device has "
-            f"{_memory(threads[0]) / 1e9:,.0f} GB. Use a smaller model or batch."
-        )
+def chunk_width(group: Group, runs: int, threads: list[jax.Device]) -> int:
+    """A guess at the widest chunks that suit the device, evened out so that threads finish together."""
     if threads[0].platform == "cpu":
         # One lane's feature maps fill the caches already.
-        most = 1 if group.convolves else min(CPU_STATE_BYTES // group.state_bytes, CPU_MOST_LANES)
+        most = 1 if group.convolves else min(CPU_STATE_BYTES // max(group.state_bytes, 1), CPU_MOST_LANES)
     else:
         most = min(
-            _memory(threads[0]) // (2 * CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES
+            memory(threads[0]) // (CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES
         )
-    rounds = math.ceil(len(group.runs) / (max(most, 1) * len(threads)))
-    return math.ceil(len(group.runs) / (rounds * len(threads)))
+    rounds = math.ceil(runs / (max(most, 1) * len(threads)))
+    return math.ceil(runs / (rounds * len(threads)))
 
 
-def _memory(device: jax.Device) -> int:
+def check_least_need(group: Group, device: jax.Device) -> None:
+    """Refuses, before anything compiles, a run whose state and its update cannot fit beside the data."""
+    _check_fit(2 * group.state_bytes, _bytes(group.source), device)
+
+
+def fitting_width(
+    program: Program, lanes: Lane, source: Source, carry: Carry, device: jax.Device, sharers: int
+) -> int:
+    """At most the lanes' present number, by the compiled program's own account of its memory."""
+    width, data = len(carry.last_boundary), _bytes(source)
+    steps = np.zeros(width, np.int32)
+    account = (
+        training.train_segment.lower(program, lanes, source, carry, steps, steps).compile().memory_analysis()
+    )
+    if account is None:
+        return width
+    total = account.argument_size_in_bytes + account.output_size_in_bytes + account.temp_size_in_bytes
+    per_lane = max(total - account.alias_size_in_bytes - data, 1) / width
+    if width == 1:
+        _check_fit(per_lane, data, device)
+    return min(max(int((USABLE_SHARE * memory(device) - data) / sharers / per_lane), 1), width)
+
+
+def memory(device: jax.Device) -> int:
     return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+
+
+def _check_fit(run: float, data: int, device: jax.Device) -> None:
+    if run + data > memory(device):
+        raise InputError(
+            f"One run needs at least {run / 1e9:,.3g} GB of memory and the data {data / 1e9:,.3g} GB, but "
+            f"the device has {memory(device) / 1e9:,.3g} GB. Use a smaller model, batch or memory."
+        )
+
+
+def _bytes(source: Source) -> int:
+    return sum(array.nbytes for array in jax.tree.leaves(source))

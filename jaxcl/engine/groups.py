@@ -65,7 +65,8 @@ class Group:
         )
         self.program = _program(setups[0], owner)
         # Uncompiled, the hooks are to see values and never tracers.
-        state = [] if uncompiled() else jax.tree.leaves(self._rehearse())
+        self.carry_shapes = None if uncompiled() else self._rehearse()
+        state = jax.tree.leaves(self.carry_shapes)
         self.state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in state)
         # A convolution's kernel has four axes behind that of the lanes.
         self.convolves = any(leaf.ndim > 4 for leaf in state)

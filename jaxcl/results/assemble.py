@@ -1,13 +1,22 @@
 """From the runs' records to the tables of `Results`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxcl.results.record import Columns, Record
-from jaxcl.results.results import Results
+Columns = dict[str, Any]
+
+
+class Record(NamedTuple):
+    """One run's rows in each table."""
+
+    run: dict[str, Any]
+    tests: Columns
+    curve: Columns
+    contexts: Columns
+
 
 # Every table of runs has these, in this order. Other metrics follow where some run has them.
 STANDARD_COLUMNS = (
@@ -32,17 +41,18 @@ STANDARD_COLUMNS = (
 )
 
 
-def assemble(names: Sequence[dict[str, Any]], records: Sequence[Record], info: dict[str, Any]) -> Results:
+def assemble(
+    names: Sequence[dict[str, Any]], records: Sequence[Record], swept: Sequence[str]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """`names` gives each run's scenario, method, seed and swept values."""
-    columns = dict.fromkeys(name for run in names for name in run)
+    columns = ("scenario", "method", "seed", *swept)
     labels = pd.DataFrame({name: _label_column([run.get(name) for run in names]) for name in columns})
     measured = pd.DataFrame([record.run for record in records])
     measured = measured.reindex(
         columns=[*STANDARD_COLUMNS, *sorted(measured.columns.difference(STANDARD_COLUMNS))]
     )
     tests, curves, contexts = (_tidy([record[part] for record in records]) for part in (1, 2, 3))
-    runs = pd.concat([labels, measured.astype({"online_examples": "Int64"})], axis=1)
-    return Results(runs, tests, curves, contexts, info | {"swept": list(columns)[3:]})
+    return pd.concat([labels, measured.astype({"online_examples": "Int64"})], axis=1), tests, curves, contexts
 
 
 def _label_column(values: list[Any]) -> pd.Series:
@@ -71,4 +81,6 @@ def _tidy(parts: Sequence[Columns]) -> pd.DataFrame:
                 for _, part, rows in filled
             ]
         )
+        if table[name].dtype.kind == "i":
+            table[name] = table[name].astype(np.int64, copy=False)
     return pd.DataFrame(table, copy=False)

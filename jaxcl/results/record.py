@@ -1,22 +1,14 @@
 """From what the engine measured in one run to that run's rows in the result tables."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxcl.engine.chunk import Trace
+from jaxcl.engine.trace import Trace
 from jaxcl.results import metrics
+from jaxcl.results.assemble import Columns, Record
 from jaxcl.streams.plan import Plan
-
-Columns = dict[str, Any]
-
-
-class Record(NamedTuple):
-    run: dict[str, Any]
-    tests: Columns
-    curve: Columns
-    contexts: Columns
 
 
 def make_record(trace: Trace) -> Record:
@@ -85,6 +77,9 @@ def _through_time(trace: Trace, scores: dict[str, np.ndarray]) -> dict[str, floa
             found.pop("forward_transfer", None)
     if trace.every:
         found |= metrics.anytime_metrics(quality, steps, trace.every, visits.context, visits.stop)
+        if (periodic := (steps % trace.every == 0) & (steps > 0) & (steps < trace.plan.steps)).any():
+            coming = visits.context[np.searchsorted(visits.stop, steps[periodic], side="right")]
+            found["anytime_current_loss"] = scores["loss"][periodic, coming].mean()
     for level in found.keys() & {"average_incremental", "context_online", "anytime", "lowest_old"}:
         name = f"{level}_{unit}".replace("lowest_old_rmse", "highest_old_rmse")
         found[name] = sign * found.pop(level)

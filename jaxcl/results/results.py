@@ -1,7 +1,8 @@
 """The results of an experiment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ from scipy.special import stdtrit
 
 from jaxcl.errors import InputError, listed, unknown
 from jaxcl.options import label_of
+
+if TYPE_CHECKING:
+    from jaxcl.stepping.stepper import Stepper
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +29,8 @@ class Results:
     """Each run's contexts, with their classes as a JSON list."""
     info: dict[str, Any]
     """The resolved config, the scenarios' cards, versions and data fingerprints."""
+    open_model: Callable[..., "Stepper"]
+    """Behind `model`."""
 
     def __repr__(self) -> str:
         scenarios, methods = (listed(self.runs[name].unique()) for name in ("scenario", "method"))
@@ -84,6 +90,24 @@ class Results:
             .reindex(runs)
             .to_numpy()
         )
+
+    def model(self, run: int | None = None, *, own: dict[str, Any] | None = None, **where: Any) -> "Stepper":
+        """One run's final learner, to predict with or to carry on: `model(method="er", seed=0)`.
+
+        `run` is a row number in `runs`. Loading never imports your code, so results that were loaded need it
+        again, as in `own={"method": Mine(), "model": Net, "train": Train(...)}`.
+        """
+        rows = self.select(**where)
+        rows = rows if run is None else rows[rows.index == run]
+        if len(rows) != 1:
+            raise InputError(
+                f"That matches {len(rows)} runs. Name one by its row, or its method, seed and so on."
+            )
+        if rows["status"].iloc[0] != "ok":
+            raise InputError("This run diverged, so it has no model.")
+        for name in (own or {}).keys() - {"method", "model", "train"}:
+            raise unknown("part in own", name, ["method", "model", "train"])
+        return self.open_model(int(rows.index[0]), **own or {})
 
     def summary(self) -> pd.DataFrame:
         """Over seeds: each metric's mean and `METRIC_ci95`, the half-width of its 95% interval (Student's t).

@@ -1,123 +1,142 @@
-"""Results on disk. A folder holds one experiment, and is never written over."""
+"""Reads results from disk, finished or not."""
 
-import contextlib
+import functools
 import json
+import logging
 import os
-import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
+import numpy as np
 import pandas as pd
 import pyarrow
 
+from jaxcl import files
 from jaxcl.errors import InputError
+from jaxcl.results.assemble import Record, assemble
 from jaxcl.results.results import Results
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "experiment.json"
 TABLES = ("runs", "tests", "curves", "contexts")
-# The manifest comes last: a folder that has it is complete.
-FILES = (*(f"{table}.parquet" for table in TABLES), "runs.csv", MANIFEST)
+FINISHED, CHECKPOINTS, MODELS, TRIALS = "finished", "checkpoints", "models", "trials"
 
+Manifest = dict[str, Any]
 
-class FolderTakenError(InputError):
-    """The folder holds something other than this experiment's results."""
+log = logging.getLogger("jaxcl")
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
-    """The results that `jaxcl run` or `jaxcl.run` stored in a folder."""
-    folder = Path(folder).expanduser()
-    info = _manifest(folder)
+    """The results in a folder. While its sweep is unfinished, these are the runs that are done."""
+    folder = Path(folder).expanduser().absolute()
+    while True:
+        manifest = read_manifest(folder)
+        if not manifest["complete"]:
+            results = gathered(manifest, dict(finished_runs(folder)), model_reader(folder))
+            log.warning(
+                f"{folder} is unfinished: {len(results.runs):,} of {len(run_keys(manifest)):,} runs are done."
+            )
+            return results
+        try:
+            tables = {table: pd.read_parquet(folder / f"{table}.parquet") for table in TABLES}
+        except (OSError, pyarrow.ArrowException) as error:
+            raise files.DamagedResultsError(
+                f"The results in {folder} are damaged ({error}). Run the experiment again to restore them."
+            ) from None
+        # A sweep that grew meanwhile may have replaced some of the tables.
+        if read_manifest(folder) == manifest:
+            keys, read = run_keys(manifest), model_reader(folder)
+            return Results(**tables, info=_info(manifest), open_model=functools.partial(_by_row, keys, read))
+
+
+def read_manifest(folder: Path) -> Manifest:
     try:
-        return Results(*(pd.read_parquet(folder / f"{table}.parquet") for table in TABLES), info=info)  # type: ignore[misc]
-    except (OSError, pyarrow.ArrowException) as error:
-        raise InputError(
-            f"The results in {folder} are damaged ({error}). Run the experiment into a new folder."
-        ) from None
-
-
-@contextlib.contextmanager
-def claim(folder: Path, identity: dict[str, Any] | None) -> Iterator[Results | None]:
-    """Holds a folder for one experiment, and gives that experiment's results if they are there.
-
-    An experiment with a user's own code has no `identity`, as nothing shows that the code is unchanged.
-    """
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise FolderTakenError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
-    try:
-        yield _stored(folder, identity)
-    finally:
-        lock.release()
-
-
-def write(folder: Path, results: Results) -> None:
-    """Into a claimed, free folder. The files appear only when all are whole."""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as name:
-        draft = Path(name)
-        for table in TABLES:
-            getattr(results, table).to_parquet(draft / f"{table}.parquet", index=False)
-        _as_text(results.runs).to_csv(draft / "runs.csv", index=False)
-        (draft / MANIFEST).write_text(json.dumps(results.info, indent=1), encoding="utf-8")
-        for file in FILES:
-            (draft / file).replace(folder / file)
-
-
-def _stored(folder: Path, identity: dict[str, Any] | None) -> Results | None:
-    present = [file for file in FILES if (folder / file).exists()]
-    if not present:
-        return None
-    if MANIFEST not in present:
-        reason = f"a {present[0]} that is not part of complete results"
-    elif identity is None or (stored := _manifest(folder)["identity"]) is None:
-        reason = "results, and with a user's own code nothing shows that the experiment is the same"
-    elif difference := _difference(stored, identity):
-        reason = f"a different experiment ({difference})"
-    else:
-        return load(folder)
-    raise FolderTakenError(
-        f"{folder} holds {reason}. Nothing was changed. Choose another folder, or move this one."
-    )
-
-
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        info = json.loads((folder / MANIFEST).read_bytes())
-        version = int(info["format_version"])
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version = int(manifest["format_version"])
     except (OSError, ValueError, KeyError, TypeError):
-        raise FolderTakenError(
+        raise InputError(
             f"{folder} holds no jaxcl results: its {MANIFEST} is missing or unreadable."
         ) from None
     if version > FORMAT_VERSION:
-        raise FolderTakenError(
+        raise InputError(
             f"{folder} is in format {version}, and this jaxcl reads {FORMAT_VERSION}. Upgrade jaxcl."
         )
-    return info
+    # Format 1 was written only when complete.
+    return {"complete": True} | manifest
 
 
-def _difference(stored: Any, wanted: Any, path: str = "") -> str | None:
-    """The first setting that differs."""
-    if stored == wanted:
-        return None
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        pairs = [(name, stored.get(name), wanted.get(name)) for name in stored | wanted]
-    elif isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
-        pairs = list(zip(map(str, range(len(stored))), stored, wanted, strict=True))
-    else:
-        return f"{path[1:]} was {json.dumps(stored):.60} and is now {json.dumps(wanted):.60}"
-    return next(filter(None, (_difference(old, new, f"{path}.{name}") for name, old, new in pairs)), path[1:])
+def run_key(cell: Mapping[str, Any], seed: int) -> str:
+    return f"{cell['key']}-{seed}"
 
 
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """A name that a spreadsheet would run as a formula gets the apostrophe that marks text."""
-    text = table.columns.difference(table.select_dtypes(["number", "bool"]).columns)
-    return table.assign(**{name: table[name].replace(r"^(\s*[=+\-@])", r"'\1", regex=True) for name in text})
+def run_keys(manifest: Manifest) -> list[str]:
+    return [run_key(cell, seed) for cell in manifest.get("cells", ()) for seed in manifest["seeds"]]
+
+
+def write_finished(folder: Path, records: Mapping[str, Record]) -> None:
+    files.write_packed(folder / FINISHED / f"{uuid.uuid4().hex}.json.gz", records)
+
+
+def finished_runs(folder: Path, *, drop_damaged: bool = False) -> Iterator[tuple[str, Record]]:
+    for file in sorted(folder.glob(f"{FINISHED}/*.json.gz")):
+        try:
+            records = files.read_packed(file)
+        except files.DamagedError as error:
+            log.warning(
+                f"{file} is damaged ({error}). Its runs are {'run again' if drop_damaged else 'left out'}."
+            )
+            if drop_damaged:
+                file.replace(file.with_suffix(".damaged"))
+            continue
+        for key, (run, *tables) in records.items():
+            columns = ({name: _column(values) for name, values in table.items()} for table in tables)
+            yield key, Record(run, *columns)
+
+
+def gathered(manifest: Manifest, records: Mapping[str, Record], read_model: Callable[..., Any]) -> Results:
+    """The results of those of the manifest's runs that have a record, in its order."""
+    runs = [
+        (cell, seed)
+        for cell in manifest["cells"]
+        for seed in manifest["seeds"]
+        if run_key(cell, seed) in records
+    ]
+    keys = [run_key(*run) for run in runs]
+    names = [
+        {"scenario": cell["scenario"], "method": cell["method"], "seed": seed} | cell["swept"]
+        for cell, seed in runs
+    ]
+    tables = assemble(names, [records[key] for key in keys], manifest["swept"])
+    return Results(*tables, info=_info(manifest), open_model=functools.partial(_by_row, keys, read_model))
+
+
+def model_file(folder: Path, key: str) -> Path:
+    return folder / MODELS / f"{key}.npz.zst"
+
+
+def model_reader(folder: Path) -> Callable[..., Any]:
+    return functools.partial(_read_model, folder)
+
+
+def _read_model(folder: Path, key: str, **own_code: Any) -> Any:
+    from jaxcl.stepping import portable
+
+    return portable.restored(*portable.read(model_file(folder, key)), **own_code)
+
+
+def _by_row(keys: list[str], read_model: Callable[..., Any], row: int, **own_code: Any) -> Any:
+    if not keys:
+        raise InputError("These results are in format 1, which holds no models. Run the experiment again.")
+    return read_model(keys[row], **own_code)
+
+
+def _column(values: list[Any]) -> Any:
+    return values if isinstance(values[0], str) else np.array(values)
+
+
+def _info(manifest: Manifest) -> dict[str, Any]:
+    return {
+        name: part for name, part in manifest.items() if name not in ("cells", "environment")
+    } | manifest.get("environment", {})

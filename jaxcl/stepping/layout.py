@@ -20,6 +20,8 @@ class Layout:
     """The label of each output; None for regression."""
     tasks: tuple[tuple[Any, ...], ...] | None
     """The labels of each task; None where tasks are not told."""
+    tasks_share_labels: bool = False
+    """Set where heads were split although no two tasks happen to have a label in common."""
 
     def __post_init__(self) -> None:
         if self.labels is not None and (len(set(self.labels)) < len(self.labels) or len(self.labels) < 2):
@@ -30,7 +32,7 @@ class Layout:
 
     def problem(self, batch_size: int) -> Problem:
         outputs = self.task_outputs()
-        shared = outputs is not None and bool(outputs.sum(0).max() > 1)
+        shared = outputs is not None and (self.tasks_share_labels or bool(outputs.sum(0).max() > 1))
         return Problem(
             self.input_shape,
             len(self.labels or [0]),

@@ -1,6 +1,9 @@
 """Steps one learner by hand."""
 
+import copy
 import functools
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,17 +14,22 @@ import numpy as np
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, Problem
+from jaxcl.data.arrays import is_frame
+from jaxcl.data.encoding import Encoding
 from jaxcl.errors import InputError
 from jaxcl.learners.learner import Arrival, Learner, State, World
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.losses import Criterion
 from jaxcl.models import MLP, Model, UserModel
-from jaxcl.options import count_variants
+from jaxcl.options import sweeps_in
 from jaxcl.randomness import derive, root_key
+from jaxcl.stepping.growth import grown
 from jaxcl.stepping.held_rows import HeldRows, fetch
 from jaxcl.stepping.layout import Layout, padded
+from jaxcl.streams.contexts import Changes
 from jaxcl.streams.scaler import Scaler
+from jaxcl.streams.transforms import transform
 
 PREDICTED_ROWS = 1024
 
@@ -44,6 +52,10 @@ class Stepper:
     scaler: tuple[Scaler, np.ndarray] | None = None
     """The moments by which the marked features are standardised."""
     criterion: Criterion | None = None
+    encoding: Encoding | None = None
+    """How a table's columns become features."""
+    changes = Changes()
+    """What each context of the scenario did to the inputs."""
 
     def __init__(
         self,
@@ -59,13 +71,12 @@ class Stepper:
         method = Method.of(method)
         self.train = (train or Train()).overridden_by(method.train)
         self.model = MLP() if model is None else model if isinstance(model, Model) else UserModel.of(model)
-        if count_variants((method, self.train, self.model)) > 1:
+        if any(sweeps_in((method, self.train, self.model))):
             raise InputError("A Stepper holds one run, so it takes no sweep. Choose one value.")
         self.learner = method.learner()
         names = None if labels is None else range(labels) if isinstance(labels, int) else labels
         own_labels = tuple(map(_plain, tasks or ())) or None
         self.layout = Layout(tuple(input_shape), None if names is None else _plain(names), own_labels)
-        self.problem = self.layout.problem(self.train.batch_size)
         self._needs = self.learner.requirements(self.train)
         for need, part in self._needs.items():
             if need.startswith("task") and not tasks:
@@ -77,7 +88,47 @@ class Stepper:
         zero = np.int32(0)
         self.clock = Clock(root_key(seed), zero, zero, zero, np.zeros(self.problem.outputs, bool))
         self._presented: list[Batch] = []
-        self.state = self._call(_init)
+        self._unchanged_inputs_learned = False
+
+    @functools.cached_property
+    def state(self) -> State:
+        return self._call(_init)
+
+    def state_shapes(self) -> State:
+        return self._call(_init.eval_shape)
+
+    @property
+    def problem(self) -> Problem:
+        return self.layout.problem(self.train.batch_size)
+
+    def learn(self, x: Any, y: Any, *, epochs: int | None = None, task: int | None = None) -> None:
+        """Trains on one more task, in random order, and signals its end. A new label gets a new output.
+
+        Where the method uses task labels, this is a new task, numbered next, unless `task` names an old one.
+        """
+        x, y = self._numbers(x), np.asarray(y)
+        if y.shape != (len(x),) or not len(x):
+            raise InputError(
+                f"y must hold one label for each of the {len(x)} rows; got shape {list(y.shape)}."
+            )
+        layout, own = self.layout, () if self.layout.labels is None else _plain(np.unique(y))
+        if layout.labels is not None:
+            layout = replace(layout, labels=(*layout.labels, *_new_labels(own, layout.labels)))
+        if layout.tasks and task is None:
+            task, layout = len(layout.tasks), replace(layout, tasks=(*layout.tasks, own))
+        # Any mistake shows before anything changes.
+        layout.batch(self._inputs(x, task, layout=layout), y)
+        self._grow(layout)
+        size, rng = (
+            self.problem.batch_size,
+            np.random.default_rng([*map(int, self.clock.key), int(self.clock.step)]),
+        )
+        laps = (np.array_split(rng.permutation(len(x)), range(size, len(x), size)) for _ in itertools.count())
+        per_lap, by_steps = -(-len(x) // size), self.train.steps if epochs is None else None
+        steps = by_steps or (epochs or self.train.epochs or 1) * per_lap
+        for number, rows in zip(range(steps), itertools.chain.from_iterable(laps), strict=False):
+            self.step(x[rows], y[rows], task, fresh=number < per_lap)
+        self.end_task()
 
     def step(self, x: Any, y: Any, task: Any = None, *, fresh: bool = True) -> np.ndarray:
         """One update on at most a batch of rows. Gives their logits from before it.
@@ -92,6 +143,7 @@ class Stepper:
         self.state, self.clock, logits = self._call(
             _step, self.state, padded(batch, self.problem.batch_size), fresh
         )
+        self._unchanged_inputs_learned = True
         if fresh and "boundaries" in self._needs:
             self._presented.append(batch)
         return np.asarray(logits)[: len(batch.x)]
@@ -105,20 +157,28 @@ class Stepper:
             self.state, self._presented = self._call(_end_task, self.state, held, np.int32(len(rows.x))), []
         self.clock = self.clock._replace(last_boundary=self.clock.step)
 
-    def logits(self, x: Any, task: Any = None) -> np.ndarray:
-        """[rows, outputs] for raw inputs. uint8 is divided by 255, as in training."""
+    def logits(self, x: Any, task: Any = None, *, context: int | None = None) -> np.ndarray:
+        """[rows, outputs] for raw inputs, which are encoded and scaled as in training.
+
+        With `context`, they are also rotated, changed in contrast and permuted as that context's were.
+        """
         if task is None and (part := self._needs.get("task_at_test")):
             raise InputError(f"{part} predicts by the task label. Give it with task=.")
-        inputs, blocks = self._inputs(x, task), [np.zeros((0, self.problem.outputs), np.float32)]
+        if context is None and self.changes.permutation is not None and not self._unchanged_inputs_learned:
+            raise InputError(
+                "This model learned from permuted inputs only. Say whose permutation to apply, with context=."
+            )
+        inputs, blocks = self._inputs(x, task, context), [np.zeros((0, self.problem.outputs), np.float32)]
         size = min(1 << (len(inputs.x) - 1).bit_length(), PREDICTED_ROWS)
         for first in range(0, len(inputs.x), size):
             block = jax.tree.map(lambda leaf: leaf[first : first + size], inputs)  # noqa: B023
             blocks.append(np.asarray(self._call(_predict, self.state, padded(block, size)))[: len(block.x)])
         return np.concatenate(blocks)
 
-    def predict(self, x: Any, task: Any = None) -> np.ndarray:
+    def predict(self, x: Any, task: Any = None, *, context: int | None = None) -> np.ndarray:
         """The likeliest label of each row, among its task's if that is given; for regression, the value."""
-        logits = self.logits(x, task)
+        x = self._numbers(x)
+        logits = self.logits(x, task, context=context)
         if self.layout.labels is None:
             return logits[:, 0]
         if (own := self.layout.inputs(x, task).outputs) is not None:
@@ -127,15 +187,45 @@ class Stepper:
             logits.argmax(1)
         ]
 
-    def _inputs(self, x: Any, task: Any) -> Inputs:
-        inputs = self.layout.inputs(x, task)
+    def _numbers(self, x: Any) -> np.ndarray:
+        if self.encoding is None or not is_frame(x):
+            return np.asarray(x)
+        from jaxcl.data.tables import encoded
+
+        return encoded(x, self.encoding)
+
+    def _inputs(self, x: Any, task: Any, context: int | None = None, layout: Layout | None = None) -> Inputs:
+        inputs = (layout or self.layout).inputs(self._numbers(x), task)
+        flat: Any = inputs.x.reshape(len(inputs.x), math.prod(self.layout.input_shape))
         if self.scaler is not None:
-            flat = inputs.x.reshape(len(inputs.x), -1)
-            scaled: Any = np.where(self.scaler[1], self.scaler[0](flat), flat)
-            inputs = replace(inputs, x=scaled.reshape(inputs.x.shape))
-        if not np.isfinite(inputs.x).all():
+            flat = np.where(self.scaler[1], self.scaler[0](flat), flat)
+        if not np.isfinite(flat).all():
             raise InputError("x holds NaN or infinity. Remove or fill those values.")
-        return inputs
+        if context is not None and (tables := jax.tree.leaves(self.changes)):
+            if context not in range(len(tables[0])):
+                raise InputError(f"context must be a number from 0 to {len(tables[0]) - 1}.")
+            own = jax.tree.map(lambda table: table[context], self.changes)
+            flat = np.asarray(
+                jax.vmap(lambda row: transform(self.layout.input_shape, row, own, self.clock.key))(flat)
+            )
+        return replace(inputs, x=flat.reshape(inputs.x.shape))
+
+    def _grow(self, layout: Layout) -> None:
+        if layout == self.layout:
+            return
+        if self._presented:
+            raise InputError("A task is under way. Call end_task before one with new labels.")
+        larger = copy.copy(self)
+        larger.layout, added = layout, len(layout.labels or [0]) - self.problem.outputs
+        larger.clock = self.clock._replace(seen=np.pad(self.clock.seen, (0, added)))
+        # Given weights have the old size, and have done their work.
+        larger.model = self.model.replace(weights=None)
+        if self.criterion:
+            larger.criterion = self.criterion._replace(
+                scale=np.pad(self.criterion.scale, (0, added), constant_values=1)
+            )
+        larger.state = grown(self.state, larger._call(_init), self.problem, larger.problem)
+        vars(self).update(vars(larger))
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         layout, task = self.layout, 0 if self.layout.tasks else None
@@ -147,6 +237,19 @@ class Stepper:
 
 def _plain(labels: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(label.item() if isinstance(label, np.generic | Array) else label for label in labels)
+
+
+def _new_labels(labels: Sequence[Any], known: Sequence[Any]) -> list[Any]:
+    """A label such as "3" beside a known 3, or 0.5, is a mistake and not a class."""
+    spelt = {str(label).casefold().strip(): label for label in known}
+    for label in (new := [label for label in labels if label not in known]):
+        if (same := spelt.get(str(label).casefold().strip())) is not None:
+            raise InputError(
+                f"The new label {label!r} looks like the known {same!r}. Write it as that one is."
+            )
+        if isinstance(label, float) and not label.is_integer():
+            raise InputError(f"The label {label} is not a whole number, and this learner classifies.")
+    return [int(label) if isinstance(label, float) else label for label in new]
 
 
 def _in_world(function: Any) -> Any:

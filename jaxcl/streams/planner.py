@@ -14,7 +14,7 @@ from jaxcl.streams.schedule import Pace
 class PlanCache(dict[Hashable, Plan]):
     """Keeps plans up to a total size. Later ones are made again whenever they are needed."""
 
-    free_bytes = 2**28
+    free_bytes = 2**25
 
     def offer(self, key: Hashable, plan: Plan) -> None:
         # The small Python objects around the tables count too.
@@ -25,18 +25,23 @@ class PlanCache(dict[Hashable, Plan]):
 
 
 class Planner:
-    def __init__(self, scenario: Scenario, catalog: Catalog | None, cache: PlanCache) -> None:
+    def __init__(
+        self, scenario: Scenario, catalog: Catalog | None, cache: PlanCache, first_visits: int | None = None
+    ) -> None:
         self.scenario, self.material, self.tasks = (
             scenario,
             scenario.material(catalog),
             scenario.count_tasks(catalog),
         )
+        self.catalog, self.first_visits = catalog, first_visits
         self._cache, self._checked = cache, set[Pace]()
 
     def plan(self, pace: Pace, joint: bool, seed: int) -> Plan:
         plan = self._cache.get((self, pace, seed))
         if plan is None:
-            plan = make_plan(self.scenario, self.material, self.tasks, seed, pace)
+            plan = make_plan(
+                self.scenario, self.material, self.tasks, seed, pace._replace(visits=self.first_visits)
+            )
             self._cache.offer((self, pace, seed), plan)
         if not joint:
             return plan

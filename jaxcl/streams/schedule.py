@@ -20,12 +20,15 @@ class Pace(NamedTuple):
     batch_size: int
     epochs: int | None = None
     steps: int | None = None
+    visits: int | None = None
+    """Ends the stream after so many."""
 
 
 def make_schedule(
     scenario: Scenario, contexts: Contexts, origin: Origin, pace: Pace, blend: Gradual | None, seed: int
 ) -> Schedule:
     context, steps = scenario.pattern.visits(len(contexts.labels), host_generator(seed, "pattern"))
+    context, steps = context[: pace.visits], None if steps is None else steps[: pace.visits]
     if steps is not None and scenario.steps:
         raise InputError("This pattern sets the length of each visit itself. Remove steps, and set length.")
     if steps is None and (fixed := scenario.steps or pace.steps):

@@ -1,0 +1,131 @@
+"""A finished run's learner apart from its dataset and stream: as arrays, as a file, and as a `Stepper`."""
+
+import dataclasses
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow
+
+from jaxcl import files, leaves
+from jaxcl.batch import Batch
+from jaxcl.data.dataset import Dataset
+from jaxcl.data.encoding import Encoding
+from jaxcl.engine.groups import Group, Run
+from jaxcl.engine.lane import Carry
+from jaxcl.errors import InputError
+from jaxcl.losses import Criterion
+from jaxcl.stepping.recorded_settings import rebuilt
+from jaxcl.stepping.stepper import Clock, Stepper
+from jaxcl.streams.contexts import Changes
+from jaxcl.streams.reader import Reader, Source
+from jaxcl.streams.scaler import Scaler
+from jaxcl.streams.stream import Handles, Stream
+
+# What the learner is, as JSON, and its arrays by name.
+Portable = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+def exported(
+    group: Group, run: Run, carry: Carry, source: Source, dataset: Dataset | None, settings: dict[str, Any]
+) -> Portable:
+    """Memory's handles become the rows themselves, as the stream would replay them at its end."""
+    setup, seed = run
+    plan, needs = setup.plan(seed), setup.learner.requirements(setup.train)
+    stream = jax.tree.map(lambda table: table[0], group.lanes([run], [plan]).stream)
+    names, visits, by_task = (
+        plan.draft.names,
+        plan.stream.schedule.visits,
+        any(need.startswith("task") for need in needs),
+    )
+
+    def held(part: Any) -> Any:
+        if not isinstance(part, Handles):
+            return part
+        rows = _rows(stream, source, carry.scaler, part)
+        return rows if by_task else dataclasses.replace(rows, task=None, outputs=None)
+
+    signals = int(visits.signal.sum()) * stream.form.has_boundaries
+    criterion, own = stream.contexts.changes.criterion, plan.stream.contexts.changes
+    parts = {
+        "state": jax.tree.map(held, carry.state, is_leaf=lambda part: isinstance(part, Handles)),
+        "clock": Clock(
+            stream.key,
+            np.int32(plan.steps),
+            np.int32(signals),
+            np.int32(plan.steps),
+            carry.first_seen < plan.steps,
+        ),
+        "scaler": carry.scaler and (carry.scaler, source.standardize),
+        "criterion": criterion and jax.tree.map(lambda table: table[visits.context[-1]], criterion),
+        "changes": Changes(angle=own.angle, contrast=own.contrast, permutation=own.permutation),
+    }
+    about = {
+        "settings": {name: settings[name] for name in ("method", "model", "train")},
+        "input_shape": stream.form.problem.input_shape,
+        "labels": names,
+        "tasks": [np.array(names or [0], object)[own].tolist() for own in stream.contexts.outputs]
+        if by_task
+        else None,
+        "tasks_share_labels": stream.form.problem.tasks_share_labels,
+        "encoding": dataset and dataset.encoding and dataclasses.asdict(dataset.encoding),
+    }
+    return about, leaves.named(parts)
+
+
+@jax.jit
+def _rows(stream: Stream, source: Source, scaler: Scaler | None, handles: Handles) -> Batch:
+    shape = handles.example.shape
+    rows = Reader(source, stream, scaler).batch(
+        jax.tree.map(jnp.ravel, handles), jnp.ones(handles.example.size, bool)
+    )
+    return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), rows)
+
+
+def restored(about: dict[str, Any], arrays: dict[str, np.ndarray], **own_code: Any) -> Stepper:
+    def under(prefix: str) -> dict[str, Any]:
+        return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+    parts = {name: own_code.get(name) or rebuilt(name, stored) for name, stored in about["settings"].items()}
+    stepper = Stepper(
+        parts.pop("method"), about["input_shape"], about["labels"], tasks=about["tasks"], **parts
+    )
+    stepper.layout = dataclasses.replace(stepper.layout, tasks_share_labels=about["tasks_share_labels"])
+    stepper.clock, stepper.changes = Clock(**under("clock/")), Changes(**under("changes/"))
+    if "scaler/1" in arrays:
+        stepper.scaler = Scaler(**under("scaler/0/")), arrays["scaler/1"]
+    if criterion := under("criterion/"):
+        stepper.criterion = Criterion(**criterion)
+    stepper.encoding = about["encoding"] and Encoding.of(about["encoding"])
+    try:
+        stepper.state = leaves.filled(stepper.state_shapes(), under("state/"))
+    except ValueError as error:
+        raise InputError(
+            f"The stored learner does not fit this method, model and optimiser: {error}. "
+            "Give those that it was trained with."
+        ) from None
+    return stepper
+
+
+def write(file: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    packed, members = io.BytesIO(), arrays | {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    np.savez(packed, allow_pickle=False, **members)
+    files.write_whole(file, pyarrow.Codec("zstd", 1).compress(packed.getbuffer(), asbytes=True))
+
+
+def read(file: Path) -> Portable:
+    if not file.exists():
+        raise InputError(f"This run's model was not kept: there is no {file}. It needs storage.keep_models.")
+    try:
+        with pyarrow.input_stream(file, "zstd") as stream:
+            arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(stream.read()), allow_pickle=False))
+        return json.loads(arrays.pop("about").tobytes()), arrays
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, pyarrow.ArrowException) as error:
+        raise InputError(
+            f"The model in {file} is damaged ({error}). Run the experiment into a new folder."
+        ) from None

@@ -1,0 +1,37 @@
+"""Built-in settings, made again from the JSON that records them. A user's code is never imported for it."""
+
+from typing import Any
+
+from jaxcl.errors import InputError
+from jaxcl.learners.method import Method
+from jaxcl.learners.train import Train
+from jaxcl.methods import METHODS
+from jaxcl.models import MODELS
+from jaxcl.options import as_json
+
+KINDS = {kind.__name__: kind for kind in (Method, Train, *METHODS.values(), *MODELS.values())}
+
+
+def rebuilt(argument: str, recorded: Any) -> Any:
+    """`argument` is the one by which the user could give this part instead."""
+    if isinstance(recorded, list):
+        return [rebuilt(argument, each) for each in recorded]
+    name = recorded["kind"] if isinstance(recorded, dict) else recorded
+    if isinstance(name, str) and (":" in name or name == "UserModel"):
+        name = recorded["make"] if name == "UserModel" else name
+        raise InputError(
+            f"This run used your own {name}. Give it again, as in model(..., own={{{argument!r}: ...}})."
+        )
+    if not isinstance(recorded, dict):
+        return recorded
+    # The given weights were only the start.
+    options = {option: value for option, value in recorded.items() if option not in ("kind", "weights")}
+    if name not in KINDS:
+        return {"kind": name} | {option: value for option, value in options.items() if value is not None}
+    fields = KINDS[name].model_fields
+    changed = {
+        option: value
+        for option, value in options.items()
+        if value != as_json(fields[option].get_default()) or fields[option].is_required()
+    }
+    return KINDS[name](**{option: rebuilt(argument, value) for option, value in changed.items()})

@@ -1,0 +1,1 @@
+"""Carries a sweep through interruptions, growth, tuning and several hosts."""

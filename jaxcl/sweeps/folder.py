@@ -1,0 +1,159 @@
+"""The writer of a results folder. A folder holds one experiment, which may grow but loses nothing."""
+
+import contextlib
+import itertools
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+
+from jaxcl import files
+from jaxcl.errors import InputError, listed
+from jaxcl.results import store
+from jaxcl.results.results import Results
+from jaxcl.results.store import CHECKPOINTS, FINISHED, MANIFEST, MODELS, TABLES, TRIALS, Manifest
+from jaxcl.sweeps.identity import differences
+
+EARLIER = "earlier"
+OWN_NAMES = (*(f"{table}.parquet" for table in TABLES), "runs.csv", FINISHED, CHECKPOINTS, MODELS, EARLIER)
+
+log = logging.getLogger("jaxcl")
+
+
+class FolderTakenError(InputError):
+    """The folder holds something that this experiment does not contain."""
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. Nothing stored is lost: mend that, "
+            "and the same command carries on."
+        ) from None
+
+
+def lock(folder: Path) -> filelock.BaseFileLock:
+    """Held until released, or until the process ends in any way."""
+    held = filelock.FileLock(folder / ".lock", blocking=False)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+    return held
+
+
+def check(folder: Path, wanted: Manifest) -> None:
+    """Refuses the folder unless all that it holds belongs to the wanted experiment too."""
+    if reason := _conflict(folder, wanted):
+        raise FolderTakenError(
+            f"{folder} holds {reason}. Nothing was changed. Choose another folder, or move this one."
+        )
+
+
+def _conflict(folder: Path, wanted: Manifest) -> str | None:
+    if not (folder / MANIFEST).exists():
+        return next(
+            (
+                f"a {name} that is not part of jaxcl's results"
+                for name in OWN_NAMES
+                if (folder / name).exists()
+            ),
+            None,
+        )
+    try:
+        stored = store.read_manifest(folder)
+    except InputError:
+        return f"an {MANIFEST} that this jaxcl cannot read"
+    if not (stored["complete"] or (folder / "runs.csv").exists() or _holds_work(folder)):
+        return None
+    if "cells" not in stored:
+        return "results of an earlier jaxcl, which cannot grow"
+    for difference in differences(stored["environment"], wanted["environment"]):
+        return f"a different experiment ({difference})"
+    if missing := sorted(set(stored["seeds"]) - set(wanted["seeds"])):
+        return f"a different experiment (it has the seeds {listed(missing)}; list those too)"
+    for cell in _left_out(stored, wanted):
+        names = f"methods.{cell['method']} on scenarios.{cell['scenario']}"
+        kin = [
+            each
+            for each in wanted["cells"]
+            if (each["scenario"], each["method"]) == (cell["scenario"], cell["method"])
+        ]
+        if not kin:
+            return f"a different experiment (it has {names}; list that too)"
+        if not (cell["tuned"] and any(each["tuned"] and each["untuned"] == cell["untuned"] for each in kin)):
+            closest = min((list(differences(cell["settings"], each["settings"])) for each in kin), key=len)
+            return f"a different experiment (for {names}, {closest[0]})"
+    return None
+
+
+def _holds_work(folder: Path) -> bool:
+    return any(folder.glob(f"{FINISHED}/*.gz")) or any(folder.glob(f"{CHECKPOINTS}/*/*.gz"))
+
+
+def _left_out(stored: Manifest, wanted: Manifest) -> list[dict[str, Any]]:
+    keys = {cell["key"] for cell in wanted["cells"]}
+    return [cell for cell in stored["cells"] if cell["key"] not in keys]
+
+
+def holds_all_of(folder: Path, wanted: Manifest) -> bool:
+    """Whether a checked folder is this very experiment, finished."""
+    stored = store.read_manifest(folder) if (folder / MANIFEST).exists() else {"complete": False}
+    return stored["complete"] and all(stored[part] == wanted[part] for part in ("seeds", "cells"))
+
+
+def begin(folder: Path, wanted: Manifest) -> None:
+    """From here on, readers of a checked and locked folder get the finished runs of this experiment."""
+    if _holds_work(folder) and _left_out(store.read_manifest(folder), wanted):
+        kept = next(path for n in itertools.count(1) if not (path := folder / EARLIER / str(n)).exists())
+        draft = kept.with_name(f"{files.DRAFT}copy")
+        shutil.copytree(
+            folder,
+            draft,
+            ignore=shutil.ignore_patterns(EARLIER, TRIALS, CHECKPOINTS, ".*"),
+            dirs_exist_ok=True,
+        )
+        draft.replace(kept)
+        log.warning(f"Tuning has found a new winner. The results as they stood are kept in {kept}.")
+    _write_manifest(folder, wanted | {"complete": False})
+    for part in (FINISHED, CHECKPOINTS, MODELS):
+        (folder / part).mkdir(exist_ok=True)
+    for part in (".", FINISHED, CHECKPOINTS, MODELS):
+        for draft in (folder / part).glob(f"{files.DRAFT}*"):
+            draft.unlink()
+
+
+def complete(folder: Path, manifest: Manifest, results: Results) -> None:
+    """The manifest comes last. Until it says so, no reader takes the tables."""
+    for table in TABLES:
+        files.write_whole(folder / f"{table}.parquet", getattr(results, table).to_parquet(index=False))
+    files.write_whole(folder / "runs.csv", _as_text(results.runs).to_csv(index=False).encode())
+    _write_manifest(folder, manifest | {"complete": True})
+    tidy(folder)
+
+
+def tidy(folder: Path) -> None:
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    indent = 1 if len(manifest["cells"]) < 1000 else None
+    files.write_whole(folder / MANIFEST, json.dumps(manifest, indent=indent).encode())
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A name that a spreadsheet would run as a formula gets the apostrophe that marks text."""
+    text = table.columns.difference(table.select_dtypes(["number", "bool"]).columns)
+    return table.assign(**{name: table[name].replace(r"^(\s*[=+\-@])", r"'\1", regex=True) for name in text})

@@ -1,0 +1,140 @@
+"""All that determines a run, so that a stored one is reused only if none of it has changed."""
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcl import leaves
+from jaxcl.engine import testing, training
+from jaxcl.engine.groups import Group, Setup
+from jaxcl.experiment import Cell, swept_columns
+from jaxcl.options import as_json, holds_user_code
+
+PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "numpy")
+
+
+def environment() -> dict[str, Any]:
+    return {
+        **_installed(),
+        "backend": jax.default_backend(),
+        "matmul_precision": jax.default_matmul_precision.value,
+        "float64": jax.enable_x64.value,
+    }
+
+
+@functools.cache
+def _installed() -> dict[str, Any]:
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return {
+        "versions": {package: importlib.metadata.version(package) for package in PACKAGES},
+        "jaxcl_source": hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest(),
+    }
+
+
+def describe_cells(cells: Sequence[Cell], *, with_code: bool) -> list[dict[str, Any]]:
+    """Each cell's names and settings, and a `key` that stands for both."""
+    columns, programs, described = swept_columns(cells), dict[Hashable, str](), []
+    for cell in cells:
+        setup, catalog = cell.setup, cell.planner.catalog
+        parts = {
+            "method": cell.parts,
+            "train": setup.train,
+            "model": setup.model,
+            "scenario": cell.planner.scenario,
+        }
+        # The data counts by its content, so that moving the file changes nothing.
+        settings = as_json(parts | {"evaluation": setup.evaluation}) | {
+            "data": catalog and catalog.dataset.fingerprint,
+            "visits": cell.planner.first_visits,
+        }
+        if with_code and holds_user_code(tuple(parts.values())):
+            shape = (jax.tree.structure((setup.learner, setup.train)), setup.model, cell.planner)
+            programs[shape] = programs.get(shape) or _traced_digest(setup)
+            settings["code"] = digest(
+                [programs[shape], *map(_bytes, jax.tree.leaves((setup.learner, setup.train)))]
+            )
+        names = {"scenario": cell.scenario, "method": cell.method}
+        swept = {columns[path]: value for path, value in cell.chosen.items()}
+        described.append(
+            names
+            | {
+                "swept": swept,
+                "tuned": bool(cell.tuned),
+                "untuned": digest([cell.contest, *(settings[name] for name in ("scenario", "data"))]),
+                "key": digest([names, settings]),
+                "settings": settings,
+            }
+        )
+    return described
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def differences(stored: Any, wanted: Any, path: str = "") -> Iterator[str]:
+    """Each setting that differs, in words."""
+    if stored == wanted:
+        return
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for name in stored | wanted:
+            yield from differences(stored.get(name), wanted.get(name), f"{path}.{name}")
+    elif isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
+        for place, pair in enumerate(zip(stored, wanted, strict=True)):
+            yield from differences(*pair, f"{path}.{place}")
+    elif path == ".code":
+        yield "the code of your own strategy, model or optimiser has changed, or a value that it reads"
+    elif path in (".data", ".jaxcl_source"):
+        yield "the data's content has changed" if path == ".data" else "jaxcl's own code has changed"
+    else:
+        yield f"{path[1:]} was {json.dumps(stored):.60} and is now {json.dumps(wanted):.60}"
+
+
+def _traced_digest(setup: Setup) -> str:
+    """A digest of what a user's code computes. Unlike its text, that covers the helpers, globals and weights
+    that it uses, and leaves out comments and where the file lies."""
+    with jax.disable_jit(False):
+        group = Group([replace(setup, seeds=(0,))], object())
+        lanes, steps = group.lanes(group.runs, [setup.plan(0)]), np.zeros(1, np.int32)
+        start = testing.start_and_predict.trace(group.program, lanes, group.source)
+        carry = training.start.eval_shape(group.program, lanes, group.source)
+        train = training.train_segment.trace(group.program, lanes, group.source, carry, steps, steps)
+    return digest(
+        [_canonical(start.jaxpr), _canonical(train.jaxpr), *map(_bytes, jax.tree.leaves(lanes.stream))]
+    )
+
+
+def _canonical(part: Any) -> Any:
+    """A jaxpr or one of its parameters, free of names and addresses."""
+    if isinstance(part, tuple | list):
+        return [_canonical(each) for each in part]
+    if not hasattr(part, "eqns"):
+        return None if callable(part) else re.sub(r"0x[0-9a-f]+", "", repr(part))
+    numbers: dict[int, int] = {}
+
+    def names(variables: Sequence[Any]) -> list[Any]:
+        return [
+            _bytes(each.val) if hasattr(each, "val") else numbers.setdefault(id(each), len(numbers))
+            for each in variables
+        ]
+
+    jaxpr = getattr(part, "jaxpr", part)
+    lines = [names([*jaxpr.constvars, *jaxpr.invars]), list(map(_bytes, getattr(part, "consts", ())))]
+    for each in jaxpr.eqns:
+        settings = {name: _canonical(value) for name, value in each.params.items() if name != "name"}
+        lines.append([each.primitive.name, settings, names(each.invars), names(each.outvars)])
+    return digest([*lines, names(jaxpr.outvars)])
+
+
+def _bytes(value: Any) -> str:
+    array = leaves.plain(value)
+    return f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"

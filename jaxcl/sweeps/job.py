@@ -1,0 +1,167 @@
+"""Runs a list of cells under every seed, with a progress bar, and stores them if there is a folder."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from jaxcl import files
+from jaxcl.engine import devices
+from jaxcl.engine.groups import make_groups
+from jaxcl.engine.runner import Runner
+from jaxcl.errors import InputError, located
+from jaxcl.experiment import Cell, Experiment, swept_columns
+from jaxcl.options import as_json
+from jaxcl.results import store
+from jaxcl.results.results import Results
+from jaxcl.streams.card import make_card
+from jaxcl.sweeps import folder as folders
+from jaxcl.sweeps.hosts import Hosts
+from jaxcl.sweeps.identity import describe_cells, digest, environment
+from jaxcl.sweeps.journals import InMemory, OnDisk
+
+log = logging.getLogger("jaxcl")
+
+
+class Job:
+    """Cells that are checked in full, and what a folder will say about them."""
+
+    def __init__(self, experiment: Experiment, cells: Sequence[Cell], *, stored: bool, **notes: Any) -> None:
+        self.experiment, self.cells = experiment, cells
+        self.groups = make_groups([cell.setup for cell in cells])
+        for group in self.groups:
+            devices.check_least_need(group, devices.workers()[0])
+        self.manifest = json.loads(json.dumps(_manifest(experiment, cells, stored) | notes))
+
+    def run(self, folder: Path | None, hosts: Hosts, *, progress: bool) -> Results:
+        """`folder` is checked and locked."""
+        if folder is None:
+            journal = InMemory(self.cells, self.manifest, self.experiment.storage)
+            self._train(journal, hosts, progress)
+            return store.gathered(self.manifest | {"complete": True}, journal.records, journal.open_model)
+        journal = OnDisk(self.cells, self.manifest, self.experiment.storage, folder, hosts)
+        if (
+            len(set(hosts.from_each(digest([self.manifest["environment"], store.run_keys(self.manifest)]))))
+            > 1
+        ):
+            raise InputError(
+                "The hosts differ in their settings, data, code or versions. "
+                "Give all the same, or run each with --hosts 1."
+            )
+        if hosts.from_leader(lambda: self._begin(folder, progress)):
+            with _resumable(folder):
+                self._train(journal, hosts, progress)
+                hosts.from_each(True)
+                hosts.from_leader(lambda: self._complete(folder))
+        keys, stored = store.run_keys(self.manifest), store.load(folder)
+        return dataclasses.replace(stored, open_model=lambda row, **own: journal.open_model(keys[row], **own))
+
+    def _begin(self, folder: Path, progress: bool) -> bool:
+        """Whether anything is left to do."""
+        with folders.writing_to(folder):
+            if folders.holds_all_of(folder, self.manifest):
+                with contextlib.suppress(files.DamagedResultsError):
+                    store.load(folder)
+                    folders.tidy(folder)
+                    if progress:
+                        log.warning(f"{folder} holds these results already, so nothing was run.")
+                    return False
+            folders.check(folder, self.manifest)
+            folders.begin(folder, self.manifest)
+        return True
+
+    def _train(self, journal: InMemory, hosts: Hosts, progress: bool) -> None:
+        chunks = journal.chunks(self.groups)
+        total, left = len(self.cells) * len(self.experiment.seeds), sum(len(chunk.runs) for chunk in chunks)
+        if progress and hosts.leads and left < total:
+            log.warning(f"{total - left:,} of {total:,} runs are stored already.")
+        parts = (
+            "{task.description}",
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            "left",
+            TimeRemainingColumn(),
+        )
+        hidden = not (progress and hosts.leads)
+        with Progress(
+            *parts, console=Console(stderr=True), disable=hidden, transient=True, refresh_per_second=2
+        ) as bar:
+            task = bar.add_task(f"{left:,} {'trials' if self.experiment.parent else 'runs'}", total=left)
+
+            def advance(share: float) -> None:
+                # The other hosts are taken to be as fast as this one.
+                bar.advance(task, share * hosts.count)
+                hosts.follow_any_stop()
+
+            journal.advance = advance
+            Runner(journal).run(chunks)
+
+    def _complete(self, folder: Path) -> None:
+        results = store.gathered(self.manifest, dict(store.finished_runs(folder)), store.model_reader(folder))
+        if missing := len(store.run_keys(self.manifest)) - len(results.runs):
+            raise InputError(
+                f"{missing:,} finished runs cannot be read back from {folder}. Run the same command again."
+            )
+        with folders.writing_to(folder):
+            folders.complete(folder, self.manifest, results)
+
+
+@contextlib.contextmanager
+def _resumable(folder: Path) -> Iterator[None]:
+    """SIGTERM stops the sweep as Ctrl-C does: the chunks under way are saved first."""
+
+    def stop(number: int, _: Any) -> None:
+        signal.signal(number, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    may_listen = threading.current_thread() is threading.main_thread()
+    earlier = signal.signal(signal.SIGTERM, stop) if may_listen else None
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        log.warning(f"Stopped. The work so far is in {folder}, and the same command carries on from there.")
+        raise
+    finally:
+        if may_listen:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if earlier is None else earlier)
+
+
+def cards(experiment: Experiment) -> list[dict[str, Any]]:
+    """The card of each variant of each scenario, for the first seed and the first method's pace."""
+    found = []
+    for name, planner, chosen in experiment.planners:
+        with located(f"scenarios.{name}"):
+            plan = planner.plan(experiment.first_pace, False, experiment.seeds[0])
+        swept = {path[-1]: value for path, value in chosen.items()}
+        found.append({"scenario": name, "swept": swept, "seed": experiment.seeds[0]} | make_card(plan))
+    return found
+
+
+def _manifest(experiment: Experiment, cells: Sequence[Cell], stored: bool) -> store.Manifest:
+    methods = {
+        name: method.replace(train=experiment.train_of(method)) for name, method in experiment.methods.items()
+    }
+    sections = {
+        name: getattr(experiment, name)
+        for name in ("seeds", "data", "scenarios", "model", "evaluation", "tuning")
+    }
+    return {
+        "format_version": store.FORMAT_VERSION,
+        "scored_on": "validation" if experiment.parent else "test",
+        "config": as_json(sections | {"methods": methods}),
+        "data_fingerprints": [catalog.dataset.fingerprint for catalog, _ in experiment.catalogs if catalog],
+        "environment": environment(),
+        "cards": cards(experiment),
+        "swept": list(dict.fromkeys(swept_columns(cells).values())),
+        "seeds": experiment.seeds,
+        "cells": describe_cells(cells, with_code=stored),
+    }

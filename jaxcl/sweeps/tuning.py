@@ -1,0 +1,80 @@
+"""Picks each tuned method's values from its trials on validation data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcl.errors import InputError
+from jaxcl.experiment import Cell, swept_columns
+from jaxcl.results.results import Results
+
+# The first of these that the trials have is the score, with its sign.
+SCORES = {
+    "final": {"final_accuracy": 1, "final_rmse": -1},
+    "cumulative": {"anytime_current_loss": -1, "online_loss": -1},
+}
+
+
+def winners(
+    cells: Sequence[Cell], trial_cells: Sequence[Cell], trials: Results, by: str
+) -> tuple[list[Cell], list[dict[str, Any]]]:
+    """The cells without the candidates that lost, and an account of each choice."""
+    seeds, columns = len(trials.runs) // len(trial_cells), swept_columns(trial_cells)
+    contests: dict[str, list[tuple[Cell, pd.DataFrame]]] = {}
+    for number, cell in enumerate(trial_cells):
+        contests.setdefault(cell.contest, []).append((cell, trials.runs.iloc[number * seeds :][:seeds]))
+    best, accounts = {}, []
+    for contest, entries in contests.items():
+        sound = [(cell, runs) for cell, runs in entries if (runs["status"] == "ok").all()]
+        if not sound:
+            names = f"methods.{entries[0][0].method} on scenarios.{entries[0][0].scenario}"
+            raise InputError(
+                f"Every candidate of {names} diverged on some seed. Try lower learning rates or strengths."
+            )
+        score = next(name for name in SCORES[by] if name in trials.runs and sound[0][1][name].notna().all())
+        means = [runs[score].mean() for _, runs in sound]
+        place = int(np.argmax(SCORES[by][score] * np.array(means)))
+        best[contest] = cell = sound[place][0]
+        edges = {columns[path]: tune.edge(cell.chosen[path]) for path, tune in cell.tuned.items()}
+        accounts.append(
+            {
+                "scenario": cell.scenario,
+                "method": cell.method,
+                "swept": {
+                    columns[path]: value for path, value in cell.chosen.items() if path not in cell.tuned
+                },
+                "winner": {columns[path]: cell.chosen[path] for path in cell.tuned},
+                "score": score,
+                "validation": float(means[place]),
+                "candidates": len(entries),
+                "diverged": len(entries) - len(sound),
+                "at_edge": {name: edge for name, edge in edges.items() if edge},
+            }
+        )
+    return kept(cells, best), accounts
+
+
+def kept(cells: Sequence[Cell], best: dict[str, Cell]) -> list[Cell]:
+    """The untuned cells, and one of each contest: the best, or else the first."""
+    chosen: dict[str | int, Cell] = {}
+    for number, cell in enumerate(cells):
+        if not cell.tuned:
+            chosen[number] = cell
+        elif cell.chosen == best.get(cell.contest, cell).chosen:
+            chosen.setdefault(cell.contest, cell)
+    return list(chosen.values())
+
+
+def in_words(account: dict[str, Any]) -> str:
+    names = " ".join([account["method"], *(f"{name}={value}" for name, value in account["swept"].items())])
+    winner = ", ".join(f"{name}={value}" for name, value in account["winner"].items())
+    edges = "".join(
+        f" {name} is at the {edge} end of its range: widen it." for name, edge in account["at_edge"].items()
+    )
+    diverged = f" {account['diverged']} diverged." * bool(account["diverged"])
+    return (
+        f"Tuned {names} on {account['scenario']}: {winner} is the best of {account['candidates']} "
+        f"candidates, with {account['score']} {account['validation']:.4g} in validation.{diverged}{edges}"
+    )
