@@ -27,13 +27,14 @@ def interval(mean: float, standard_error: float, runs: int) -> str:
     return f"{mean:.2f} ± {standard_error * stats.t.ppf(0.975, runs - 1):.2f}".removesuffix(" ± nan")
 
 
-def runs_of(config: str, method: str, out: Path, *, stored: bool) -> pd.DataFrame:
+def runs_of(config: str, method: str, seeds: int, out: Path, *, stored: bool) -> pd.DataFrame:
     """Each method has a folder of its own, so that one can be rerun alone."""
     folder, tables = out / config / method, read_config(PUBLISHED / f"{config}.toml")
     print(f"{config}/{method}", file=sys.stderr)
     if stored:
         return jaxcl.load(folder).runs
-    return jaxcl.run(tables, methods={method: tables["methods"][method]}, out=folder).runs
+    methods, storage = {method: tables["methods"][method]}, {"keep_models": False}
+    return jaxcl.run(tables, methods=methods, seeds=seeds or None, storage=storage, out=folder).runs
 
 
 def main() -> None:
@@ -42,6 +43,7 @@ def main() -> None:
         "only", nargs="?", default="*", help="a pattern for CONFIG/METHOD, such as '*split/si'"
     )
     parser.add_argument("--out", type=Path, default=Path("results/published"))
+    parser.add_argument("--seeds", type=int, help="for every cell, in place of its own number")
     parser.add_argument("--stored", action="store_true", help="only read the results that are there")
     arguments = parser.parse_args()
 
@@ -49,8 +51,13 @@ def main() -> None:
     cells = cells[[fnmatch.fnmatch(name, arguments.only) for name in cells["config"] + "/" + cells["method"]]]
     cells["standard_error"] = cells["standard_error"].fillna(cells["deviation"] / cells["runs"] ** 0.5)
     runs = {
-        key: runs_of(*key, arguments.out, stored=arguments.stored)
-        for key in dict.fromkeys(zip(cells["config"], cells["method"], strict=True))
+        (each.config, each.method): runs_of(
+            each.config, each.method, arguments.seeds or each.seeds, arguments.out, stored=arguments.stored
+        )
+        for each in cells.fillna({"seeds": 0})
+        .astype({"seeds": int})
+        .drop_duplicates(["config", "method"])
+        .itertuples()
     }
     print("| Config | Method | Published (runs) | jaxcl (seeds) | Difference | Reproduced |")
     print("|---|---|--:|--:|--:|---|")

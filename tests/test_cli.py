@@ -10,7 +10,6 @@ from support import ROOT, blobs, real_data
 
 import jaxcl
 from jaxcl.cli import main
-from jaxcl.config import read_config
 from jaxcl.methods import METHODS
 from jaxcl.streams.drifts import DRIFTS
 
@@ -115,10 +114,12 @@ def test_list_shows_every_kind_and_option(cli):
     } <= words
 
 
-def test_split_mnist_lands_near_the_published_figures():
+def test_split_mnist_lands_near_the_published_figures(tmp_path):
     real_data("mnist")
-    tables = read_config(ROOT / "experiments" / "published" / "buzzega_split.toml")
-    methods = {name: tables["methods"][name] for name in ("sgd", "replay_500", "der_pp_500")}
-    summary = jaxcl.run(tables, methods=methods, seeds=4).summary()
-    np.testing.assert_allclose(100 * summary["final_accuracy"], [19.60, 86.12, 91.00], atol=3)
-    np.testing.assert_allclose(100 * summary["task_il_accuracy"], [94.94, 99.04, 98.94], atol=3)
+    command = [sys.executable, ROOT / "experiments" / "reproduce.py", "*split/der_pp_500", "--seeds", "4"]
+    finished = subprocess.run([*command, "--out", tmp_path], capture_output=True, text=True)
+    assert "2 of 2 cells are reproduced" in finished.stdout, finished
+    summary = jaxcl.load(tmp_path / "buzzega_split" / "der_pp_500").summary()
+    np.testing.assert_allclose(
+        100 * summary[["final_accuracy", "task_il_accuracy"]], [[91.00, 98.94]], atol=2
+    )

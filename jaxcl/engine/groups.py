@@ -155,10 +155,13 @@ def _program(setup: Setup, owner: object) -> Program:
     plan = setup.sample
     problem, visits = plan.stream.form.problem, plan.stream.schedule.visits
     between_tests = plan.steps / max(len(setup.evaluation.checkpoints(plan).steps) - 1, 1)
-    most_steps = min(SEGMENT_ROWS, SEGMENT_LOGITS // problem.outputs) // problem.batch_size
+    most_steps = max(min(SEGMENT_ROWS, SEGMENT_LOGITS // problem.outputs) // problem.batch_size, 16)
+    # A segment is drawn and scored in full, so those of a long stretch should divide it evenly.
+    segments = math.ceil(between_tests / most_steps)
+    even_steps = math.ceil(1.05 * between_tests / segments / 16) * 16
     return Program(
         setup.model,
-        segment_steps=min(_power_of_two(between_tests), max(most_steps, 16)),
+        segment_steps=min(even_steps if segments > 1 else _power_of_two(between_tests), most_steps),
         test_block=min(_power_of_two(plan.cut.test.sizes.mean()), BLOCK_ROWS),
         fold_rows=min(_power_of_two(visits.span.mean()), BLOCK_ROWS),
         owner=owner if holds_user_code((setup.learner, setup.model, setup.train)) else None,

@@ -19,6 +19,9 @@ from jaxcl.streams.reader import Reader, Source
 from jaxcl.streams.scaler import Scaler
 from jaxcl.streams.stream import Draw, Handles
 
+# The first spares copies of the weights in every step. Other backends pass over both.
+COMPILER_OPTIONS = {"xla_cpu_copy_insertion_use_region_analysis": True, "xla_cpu_prefer_vector_width": 512}
+
 
 class Ahead(NamedTuple):
     """What each step of a segment will bring, drawn in bulk."""
@@ -45,7 +48,7 @@ def start(program: Program, lanes: Lane, source: Source) -> Carry:
     return over_lanes(one)(lanes)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=3, compiler_options=COMPILER_OPTIONS)
 def train_segment(
     program: Program, lanes: Lane, source: Source, carry: Carry, first: Array, stop: Array
 ) -> tuple[Carry, dict[str, Array]]:
@@ -65,11 +68,18 @@ def train_segment(
     def at(place: Array) -> Ahead:
         return jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, place, 1, keepdims=False), ahead)
 
-    def step(loop: tuple[Array, Array, Carry, Array]) -> tuple[Array, Array, Carry, Array]:
-        _, place, carry, logits = loop
-        carry, predicted = over_lanes(functools.partial(_step, program, source))(lanes, carry, at(place))
+    def rows_at(place: Array) -> Array | None:
+        return source.rows(at(place).draw.handles.example)
+
+    def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        _, place, carry, logits, rows = loop
+        carry, predicted = over_lanes(functools.partial(_step, program, source))(
+            lanes, carry, at(place), rows
+        )
         logits = lax.dynamic_update_index_in_dim(logits, predicted.astype(logits.dtype), place, 1)
-        return ~breaks[place], place + 1, carry, logits
+        # Fetched a step early, rows are a plain copy whose cache misses overlap. Fused with their
+        # conversion to floats, they would wait for memory one by one.
+        return ~breaks[place], place + 1, carry, logits, rows_at(place + 1)
 
     def end_tasks(carry: Carry, now: Ahead) -> Carry:
         ended = over_lanes(functools.partial(_end_task, program, source))(lanes, carry, now)
@@ -77,8 +87,8 @@ def train_segment(
 
     def stretch(loop: tuple[Array, Carry, Array]) -> tuple[Array, Carry, Array]:
         begin, before, logits = loop
-        _, end, carry, logits = lax.while_loop(
-            lambda loop: loop[0], step, (jnp.bool(True), begin, before, logits)
+        _, end, carry, logits, _ = lax.while_loop(
+            lambda loop: loop[0], step, (jnp.bool(True), begin, before, logits, rows_at(begin))
         )
         carry = _choose(moving[:, begin], carry, before)
         if wants_boundaries:
@@ -122,13 +132,15 @@ def _look_ahead(
     return Ahead(step, key, draw, due, due & visits.signal[visit] & (step + 1 == visits.stop[visit])), carry
 
 
-def _step(program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead) -> tuple[Carry, Array]:
+def _step(
+    program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead, rows: Array | None
+) -> tuple[Carry, Array]:
     handles, real, _, fresh = now.draw
     if carry.scaler is not None:
         carry = carry._replace(
-            scaler=carry.scaler.updated(Reader(source, lane.stream, None).raw(handles.example), fresh)
+            scaler=carry.scaler.updated(Reader(source, lane.stream, None, rows).raw(handles.example), fresh)
         )
-    reader = Reader(source, lane.stream, carry.scaler)
+    reader = Reader(source, lane.stream, carry.scaler, rows)
     world = make_world(program, lane, source, carry, now.step, now.key)
     arrival = Arrival(reader.batch(handles, real), reader.test_inputs(handles, real), handles, fresh)
     state, predicted = lane.learner.step(carry.state, arrival, world)

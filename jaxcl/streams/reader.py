@@ -27,12 +27,17 @@ class Source(NamedTuple):
     order: Table = None
     standardize: Table = None
 
+    def rows(self, index: Array) -> Array | None:
+        return None if self.x is None else self.x.at[index].get(mode="clip")
+
 
 @dataclass(frozen=True)
 class Reader:
     source: Source
     stream: Stream
     scaler: Scaler | None
+    fetched: Array | None = None
+    """The dataset's rows for the handles that this reader will be given, if they are at hand already."""
 
     def batch(self, handles: Handles, real: Array, *, replayed: bool = False) -> Batch:
         """Rows as training sees them. Padding is blank, so it gives nothing away."""
@@ -70,7 +75,7 @@ class Reader:
             return low + (high - low) * randomness.uniform(
                 keys, jnp.arange(math.prod(form.problem.input_shape))
             )
-        x = self.source.x.at[index].get(mode="clip")
+        x = self.source.rows(index) if self.fetched is None else self.fetched
         return x * jnp.float32(1 / 255) if x.dtype == jnp.uint8 else x
 
     def labels(self, handles: Handles) -> Array:
