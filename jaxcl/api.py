@@ -1,5 +1,6 @@
 """The entry point for Python."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -46,9 +47,10 @@ def run(
             seeds=8,
         )
 
-    With `debug`, nothing is compiled and runs take turns, so that print and breakpoint work in hooks.
+    With `debug`, nothing is compiled or stored, so that print and breakpoint work in hooks.
     """
-    experiment = _experiment(
+    build = functools.partial(
+        _experiment,
         config,
         data=data,
         scenarios=scenarios,
@@ -60,9 +62,7 @@ def run(
         storage=storage,
         seeds=seeds,
     )
-    return conduct(
-        experiment, None if out is None else Path(out).expanduser(), progress=progress, debug=debug
-    )[0]
+    return conduct(build, None if out is None else Path(out).expanduser(), progress=progress, debug=debug)[0]
 
 
 def describe(config: Config = None, **sections: Any) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What a learner is shown: rows of inputs with the annotation that the scenario allows."""
 
+import math
 from dataclasses import dataclass, replace
 
 import jax
@@ -66,9 +67,9 @@ class Batch(Inputs):
 def concatenate(batches: list[Batch]) -> Batch:
     def join(*parts: Array) -> Array:
         # Flat rows keep the copy vectorised.
-        return jnp.concatenate([part.reshape(len(part), -1) for part in parts]).reshape(
-            -1, *parts[0].shape[1:]
-        )
+        return jnp.concatenate(
+            [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
+        ).reshape(-1, *parts[0].shape[1:])
 
     if stored := [batch.logits for batch in batches if batch.logits is not None]:
         blanks = (jnp.zeros((len(batch.x), stored[0].shape[1]), stored[0].dtype) for batch in batches)

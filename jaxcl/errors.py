@@ -2,7 +2,9 @@
 
 import contextlib
 import difflib
+import json
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 
 class InputError(Exception):
@@ -32,3 +34,17 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     """The first few items, for a message."""
     texts = [str(item) for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def differences(stored: Any, wanted: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """The path of each place in which two JSON values differ, with the difference in words."""
+    if stored == wanted:
+        return
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for name in stored | wanted:
+            yield from differences(stored.get(name), wanted.get(name), f"{path}.{name}")
+    elif isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
+        for place, pair in enumerate(zip(stored, wanted, strict=True)):
+            yield from differences(*pair, f"{path}.{place}")
+    else:
+        yield path[1:], f"{path[1:]} was {json.dumps(stored):.60} and is now {json.dumps(wanted):.60}"

@@ -70,12 +70,14 @@ class Bench:
         self.processes.append(subprocess.Popen(command, cwd=self.folder, env=environment, **pipes))
         return self.processes[-1]
 
-    def start_hosts(self, out, **settings):
+    def start_hosts(self, out, of_last=(), **settings):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         return [
-            self.start(out, "--coordinator", address, "--hosts", "2", "--host-id", str(n), **settings)
+            self.start(
+                out, "--coordinator", address, "--hosts", "2", "--host-id", str(n), *of_last * n, **settings
+            )
             for n in (0, 1)
         ]
 

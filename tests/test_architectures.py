@@ -47,7 +47,7 @@ def normalised(shape, outputs, rngs):
     return nnx.Sequential(*layers, nnx.Linear(24, outputs, rngs=rngs))
 
 
-def test_packnet_forgets_nothing_with_batch_norm_adam_blurred_boundaries_and_returning_tasks():
+def test_packnet_forgets_nothing_with_batch_norm_adam_shrinking_blurred_boundaries_and_returning_tasks():
     scenario = {
         "kind": "permuted",
         "annotation": "train_and_test",
@@ -55,7 +55,7 @@ def test_packnet_forgets_nothing_with_batch_norm_adam_blurred_boundaries_and_ret
         "intensity": "gradual",
     }
     train = {"optimizer": "adamw", "learning_rate": 0.03, "weight_decay": 0.1, "epochs": 2}
-    (run,) = simulate(config(scenario, "packnet", train, model=normalised))
+    (run,) = simulate(config(scenario, [jaxcl.PackNet(), jaxcl.ShrinkPerturb()], train, model=normalised))
     losses = run.tests["loss"].reshape(-1, 3)[1:]
     assert all((losses[task:, task] == losses[task, task]).all() for task in range(3))
     assert run.run["final_accuracy"] > 0.8

@@ -75,7 +75,9 @@ def test_scenarios_of_one_shape_are_lanes_of_one_program_and_agree_with_their_ru
     jax.clear_caches()
     with compilations() as compiled:
         lanes = simulate(settings)
-    assert sum("train_segment" in each["fun_name"] for each in compiled) == len(methods)
+    assert sum("train_segment" in each["fun_name"] for each in compiled) == 3, (
+        "heads are split only where tasks share labels"
+    )
     alone = [run for kind in kinds for run in simulate(settings | {"scenarios": {kind: scenarios[kind]}})]
     for lane, single in zip(lanes, alone, strict=True):
         assert_same_metrics(lane.run, single.run)

@@ -280,3 +280,16 @@ def test_an_optimiser_s_own_arguments_can_be_swept_and_are_recorded():
     results = jaxcl.run(config(train=train, evaluation={"rows": 0}))
     assert results.runs["b2"].tolist() == [0.5, 0.99] and results.runs["cumulative_loss"].nunique() == 2
     assert results.info["config"]["methods"]["m"]["train"]["optimizer"]["b2"] == {"sweep": [0.5, 0.99]}
+
+
+def test_a_user_s_model_whose_helper_changes_between_calls_is_not_run_stale():
+    class Own(jaxcl.Model):
+        def build(self, shape, outputs, rngs):
+            return linen.Sequential([linen.Dense(outputs), last[0]])
+
+    last, x = [jnp.tanh], np.ones((1, 6))
+    for expected in (False, True):
+        losses = jaxcl.run(config(evaluation={"rows": 0}), model=Own()).runs["online_loss"]
+        logits = jaxcl.Stepper(jaxcl.Finetune(), [6], 6, model=Own()).logits(x)
+        assert np.allclose(losses, np.log(6)) == np.allclose(logits, 0) == expected
+        last[0] = jnp.zeros_like

@@ -46,6 +46,14 @@ def test_when_a_host_is_told_to_stop_the_other_follows_and_one_host_finishes(ben
     assert_same_tables(bench.finish("stopped"), bench.unbroken, rtol=1e-3)
 
 
+def test_a_mistake_on_one_host_ends_both(bench):
+    hosts = bench.start_hosts("mistaken", of_last=["--set", "train.epoch=2"])
+    errors = [host.communicate(timeout=120)[1] for host in hosts]
+    assert [host.returncode for host in hosts] == [2, 2] and all(
+        "Unknown option 'epoch'" in each for each in errors
+    )
+
+
 @pytest.mark.parametrize(
     ("flags", "environment", "expected"),
     [

@@ -272,7 +272,14 @@ def test_generative_replay_distils_the_old_model_on_samples_within_the_old_input
     for _ in range(2):
         stepper.step(new_x, new_y)
         made = np.asarray(stepper.state.strategies[1])
-        error = 3 * (softmax(twin.logits(made) / 3, 1) - softmax(teacher.logits(made) / 3, 1)) / 4
+        error = (
+            3
+            * (
+                softmax(twin.logits(made) / 3, 1)
+                - softmax(teacher.logits(made) / 3 - [0, 0, np.inf, np.inf], 1)
+            )
+            / 4
+        )
         twin.descend((0.5, twin.gradient(new_x, new_y)), (0.5, twin.backward(made, error)))
         assert_close(stepper.state.params, twin.theta)
         assert (made >= x.min(0)).all() and (made <= x.max(0)).all()
@@ -282,3 +289,23 @@ def test_generative_replay_keeps_old_classes_with_nothing_stored():
     method = {"kind": "generative_replay", "generator_hidden": [32], "latent": 3, "generator_rate": 0.01}
     train = {"steps": 300, "optimizer": "adam", "learning_rate": 0.02, "batch_size": 32}
     assert simulate(config({}, method, train))[0].run["final_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "method", [jaxcl.ERACE(**ALL), jaxcl.Replay(balance="tasks", **ALL)], ids=["er_ace", "balanced"]
+)
+def test_der_at_no_strength_leaves_another_strategy_s_shares_alone(method):
+    alone, composed = (pair([method, *more])[0] for more in ([], [jaxcl.DERPP(alpha=0.0, beta=0.0, **ALL)]))
+    for x, y in batches(*TASKS):
+        for stepper in (alone, composed):
+            stepper.step(x, y)
+            stepper.end_task()
+    assert_close(composed.state.params, alone.state.params)
+
+
+def test_a_task_that_returns_adds_no_example_twice():
+    (run,) = simulate(
+        config({"pattern": "cyclic"}, {"kind": "replay", "policy": "end_of_task", "capacity": 300})
+    )
+    stored = run.state.memory
+    assert np.sort(stored.handles.example[: stored.filled]).tolist() == list(range(len(blobs()["y_train"])))

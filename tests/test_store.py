@@ -198,3 +198,10 @@ def test_stored_models_and_unfinished_runs_still_open(tmp_path):
     assert_same_tables(jaxcl.load(folder), results)
     with pytest.raises(jaxcl.InputError, match="format 1"):
         jaxcl.load(ROOT / "tests" / "stored" / "format_1").model(0)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_swept_objects_of_one_name_keep_their_own_results(stored, tmp_path):
+    train = jaxcl.Train(optimizer=jaxcl.Sweep([optax.sgd(0.0), optax.sgd(0.3)], labels=["still", "moving"]))
+    runs = jaxcl.run(config(evaluation={"rows": 0}), train=train, out=tmp_path if stored else None).runs
+    assert runs["cumulative_loss"].nunique() == 2

@@ -100,6 +100,7 @@ def test_a_table_s_model_takes_raw_rows_in_any_column_order(tmp_path):
         (raw.assign(SITE="w"), "never had"),
         (raw.drop(columns="SIZE"), "'size'"),
         (raw.assign(SIZE="big"), "numbers"),
+        (np.ones((1, 6)), "as a DataFrame"),
     ):
         with pytest.raises(jaxcl.InputError, match=message):
             model.predict(wrong)
@@ -125,8 +126,21 @@ def test_a_user_s_code_is_asked_for_and_never_imported(tmp_path):
     with pytest.raises(jaxcl.InputError, match=r"your own .*PathIntegral"):
         jaxcl.load(tmp_path).model(0)
     assert_close(jaxcl.load(tmp_path).model(0, own={"method": PathIntegral()}).state, live.state, 0)
-    with pytest.raises(jaxcl.InputError, match="does not fit"):
-        jaxcl.load(tmp_path).model(0, own={"method": jaxcl.EWC()})
+    with pytest.raises(jaxcl.InputError, match=r"strength was 1.0 and is now 0.5"):
+        jaxcl.load(tmp_path).model(0, own={"method": PathIntegral(strength=0.5)})
+
+
+def test_a_schedule_that_has_run_out_starts_again_and_pixels_must_keep_their_scale(tmp_path):
+    data = blobs()
+    data |= {name: np.uint8(np.clip(128 + 30 * data[name], 0, 255)) for name in ("x_train", "x_test")}
+    jaxcl.run(config(train={"schedule": {"kind": "cosine_decay", "decay_steps": 5}}, data=data), out=tmp_path)
+    model = jaxcl.load(tmp_path).model(0)
+    before = model.logits(data["x_test"])
+    assert_close(model.logits(data["x_test"] / 255), before)
+    with pytest.raises(jaxcl.InputError, match="as uint8"):
+        model.predict(data["x_test"].tolist())
+    model.learn(data["x_train"], data["y_train"])
+    assert np.abs(model.logits(data["x_test"]) - before).max() > 0.01
 
 
 def test_mistakes_are_named_and_change_nothing(tmp_path):
@@ -139,6 +153,7 @@ def test_mistakes_are_named_and_change_nothing(tmp_path):
         (lambda: model.learn(x, ["3", "7"]), "looks like the known 3"),
         (lambda: model.learn(x, [0.5, 7]), "not a whole number"),
         (lambda: model.learn(x[:, :3], [7, 7]), "shape"),
+        (lambda: model.predict(np.uint8(x > 0)), "as floats"),
         (
             lambda: jaxcl.run(settings, out=tmp_path / "bare", storage={"keep_models": False}).model(0),
             "keep_models",

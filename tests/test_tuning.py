@@ -61,8 +61,29 @@ def test_a_winner_at_the_edge_is_pointed_out_and_a_wider_grid_keeps_the_earlier_
         second = jaxcl.run(tuned((0.0, 0.001, 0.3)), out=tmp_path)
     assert len(started) == 2 + 2 and second.runs["learning_rate"].tolist() == [0.3] * 2
     assert_same_tables(jaxcl.load(tmp_path / "earlier" / "1"), first)
-    with pytest.raises(jaxcl.InputError, match="different experiment"):
-        jaxcl.run(tuned((0.0, 0.001, 0.3), {"validation": 0.2}), out=tmp_path)
+    third = jaxcl.run(tuned((0.0, 0.001, 0.3, 1e9)), out=tmp_path)
+    assert third.info["tuned"][0]["candidates"] == 4 and not (tmp_path / "earlier" / "2").exists()
+    for change, message in (
+        ({"tuning": {"validation": 0.2}}, "tuning.validation was"),
+        ({"model": {"hidden": [4]}}, "hidden"),
+    ):
+        with pytest.raises(jaxcl.InputError, match=message):
+            jaxcl.run(tuned((0.0, 0.001, 0.3, 1e9), **change), out=tmp_path)
+
+
+def test_a_fixed_value_can_become_one_of_several_candidates(tmp_path):
+    fixed = jaxcl.run(
+        config({"kind": "permuted"}, train={"learning_rate": 0.3, "epochs": 2}, seeds=2), out=tmp_path
+    )
+    assert jaxcl.run(tuned((0.0, 0.3)), out=tmp_path).runs["final_loss"].equals(fixed.runs["final_loss"])
+
+
+def test_an_option_with_no_effect_on_the_trials_is_a_tie_and_no_edge(caplog):
+    settings = config(
+        method={"kind": "l2", "strength": {"tune": [0.1, 1.0]}}, tuning={"tasks": 1, "seeds": 1}
+    )
+    (account,) = jaxcl.run(settings, progress=False).info["tuned"]
+    assert (account["tied"], account["at_edge"]) == (["strength"], {}) and "tie" in caplog.text
 
 
 def test_each_swept_value_has_its_own_winner_and_untuned_methods_have_no_trials():

@@ -28,7 +28,8 @@ Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The results' folder; by default results/NAME.")
 ]
 Debug = Annotated[
-    bool, typer.Option("--debug", help="Compile nothing, so that print and breakpoint work in hooks.")
+    bool,
+    typer.Option("--debug", help="Compile and store nothing, so that print and breakpoint work in hooks."),
 ]
 
 
@@ -60,11 +61,16 @@ def run(
         join_hosts(coordinator, hosts, host_id)
     folder = (out or Path("results") / Path(config).stem).expanduser()
     results, stored = conduct(
-        _experiment(config, overrides), folder, progress=True, or_next=out is None, debug=debug
+        lambda: _experiment(config, overrides),
+        None if debug and not out else folder,
+        progress=True,
+        or_next=out is None,
+        debug=debug,
     )
     if jax.process_index() == 0:
         print_summary(results)
-        typer.echo(f"Results are in {stored}")
+        if stored:
+            typer.echo(f"Results are in {stored}")
 
 
 @app.command()

@@ -17,6 +17,7 @@ from jaxcl.errors import InputError
 from jaxcl.learners.learner import Learner
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
+from jaxcl.models.network import forget_modules
 from jaxcl.options import holds_user_code
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.plan import Plan
@@ -109,6 +110,8 @@ class Group:
 
 def make_groups(setups: Sequence[Setup]) -> list[Group]:
     owner = object()
+    if any(holds_user_code(model) for model in {setup.model for setup in setups}):
+        forget_modules()
     groups = []
     for alike in _partition(setups, _signature):
         values = sum(len(setup.seeds) * _input_values(setup.sample) for setup in alike)
@@ -126,7 +129,10 @@ def _partition(setups: Sequence[Setup], key: Callable[[Setup], Hashable]) -> lis
 
 def _signature(setup: Setup) -> Hashable:
     stream, source = setup.sample.stream, setup.sample.draft.material.source
-    problem = dataclasses.replace(stream.form.problem, tasks_share_labels=False)
+    problem = stream.form.problem
+    # Only methods that predict by task size their heads by this.
+    if "task_at_test" not in setup.learner.requirements(setup.train):
+        problem = dataclasses.replace(problem, tasks_share_labels=False)
     tables = (setup.learner, stream.contexts._replace(changes=Changes()))
     return (
         jax.tree.structure((setup.learner, _compiled_part(setup.train), stream.schedule)),
@@ -163,7 +169,7 @@ def _program(setup: Setup, owner: object) -> Program:
         setup.model,
         segment_steps=min(even_steps if segments > 1 else _power_of_two(between_tests), most_steps),
         test_block=min(_power_of_two(plan.cut.test.sizes.mean()), BLOCK_ROWS),
-        fold_rows=min(_power_of_two(visits.span.mean()), BLOCK_ROWS),
+        fold_rows=max(min(_power_of_two(visits.span.mean()), BLOCK_ROWS), problem.batch_size),
         owner=owner if holds_user_code((setup.learner, setup.model, setup.train)) else None,
     )
 

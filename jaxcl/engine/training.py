@@ -184,7 +184,7 @@ class PresentedRows:
         place = jnp.arange(min(rows, most), dtype=jnp.int32)
         slots = self.first + shuffled(key, jnp.where(place < size, place, 0), jnp.maximum(size, 1))
         draw = self.reader.stream.draw(slots, place < size, self.reader.source.order)
-        return draw.handles, draw.novel
+        return draw.handles, draw.fresh
 
 
 def _online_scores(source: Source, lane: Lane, carry: Carry, ahead: Ahead, logits: Array) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from jaxcl.learners.keeper import Keeper
 from jaxcl.learners.learner import Arrival, Learner, Need, Past, State, World, overrides
 from jaxcl.learners.strategy import Changed, Strategy
 from jaxcl.learners.train import Train
-from jaxcl.learners.view import Trainee, View, in_training
+from jaxcl.learners.view import Trainee, View, in_training, only_where
 from jaxcl.losses import masked_mean, restrict
 from jaxcl.models.network import Network, Pass
 from jaxcl.models.weights import Params
@@ -82,14 +82,13 @@ class GradientLearner(Learner):
             return zip(self.strategies, at.strategies, self._views(at, world, name, **known), strict=True)
 
         known["rehearsed"] = [strategy.rehearse(own, view) for strategy, own, view in hooks("rehearse")]
-        batch = concatenate([stream, *(rows for rows in known["rehearsed"] if rows is not None)])
+        batch = concatenate(
+            [stream, *(rows for rows in known["rehearsed"] if rows is not None and len(rows.x))]
+        )
         batch = augmented(batch, world.train, world.key)
-        weights = [
-            batch.weight,
-            *(strategy.weigh(own, view, batch) for strategy, own, view in hooks("weigh")),
-        ]
-        weight = product(each for each in weights if each is None or jnp.ndim(each))
-        scale = product([jnp.float32(1), *(each for each in weights if each is None or not jnp.ndim(each))])
+        counted, weight, scale = _weights(
+            batch, lambda rows: [s.weigh(own, view, rows) for s, own, view in hooks("weigh")]
+        )
 
         def data_loss(params: Params) -> tuple[Array, Pass]:
             done = replace(classifier, params=params).run(batch, in_training(batch, world.key))
@@ -97,7 +96,7 @@ class GradientLearner(Learner):
             losses, terms = batch.losses(masked), []
             for strategy, own, view in hooks("loss", state._replace(params=params)):
                 if overrides(strategy, Strategy, "criterion"):
-                    losses = strategy.criterion(own, view, batch, masked)
+                    losses = strategy.criterion(own, view, counted, masked)
                 terms.append(strategy.loss(own, view, batch, done.logits))
             return _total([scale * masked_mean(losses, weight), *terms]), done
 
@@ -122,9 +121,8 @@ class GradientLearner(Learner):
         trainee, update = trainee.stepped(gradients, world.train, classifier.network, masks)
 
         stored = self._keeper(world).after_step(state.memory, arrival, logits, gradients)
-        after = self._in_order(
-            GradientState(*trainee, stored, state.strategies), world, "after_step", known, gradients, update
-        )
+        after = GradientState(*trainee, stored, state.strategies)
+        after = self._in_order(after, world, "after_step", known, gradients, update, masks=masks)
         return after, restrict(logits, classifier.active(arrival.as_at_test)) if self._trains_as_it_predicts(
             world
         ) else None
@@ -195,21 +193,40 @@ class GradientLearner(Learner):
         return views
 
     def _in_order(
-        self, state: GradientState, world: World, hook: str, known: dict[str, Any], *arguments: Any
+        self,
+        state: GradientState,
+        world: World,
+        hook: str,
+        known: dict[str, Any],
+        *arguments: Any,
+        masks: Sequence[Params | None] = (),
     ) -> GradientState:
         """Runs a hook that returns state, letting each strategy see what the earlier ones changed."""
         for at in self._having(hook):
             view = self._views(state, world, hook, **known)[at]
             result = getattr(self.strategies[at], hook)(state.strategies[at], view, *arguments)
             own, *changes = result if isinstance(result, Changed) else Changed(result)
-            params, *rest = (old if new is None else new for old, new in zip(state, changes, strict=False))
-            params = jax.tree.map(
-                lambda free, new, old: new if free else old, view.network.movable, params, state.params
+            params, optimizer, statistics = (
+                old if new is None else new for old, new in zip(state, changes, strict=False)
             )
-            state = GradientState(
-                params, *rest, state.memory, (*state.strategies[:at], own, *state.strategies[at + 1 :])
-            )  # type: ignore[call-arg]
+            if changes[0] is not None:
+                params = only_where([*masks, view.network.movable], params, state.params)
+            strategies = (*state.strategies[:at], own, *state.strategies[at + 1 :])
+            state = GradientState(params, optimizer, statistics, state.memory, strategies)
         return state
+
+
+def _weights(batch: Batch, weigh: Callable[[Batch], list[Array | None]]) -> tuple[Batch, Array, Array]:
+    """The batch with the rows that count in the main loss, their weights, and the loss's scale."""
+    factors = weigh(batch)
+    # Rows that one strategy masks out must not enter the shares that another works out.
+    if masks := [each for each in factors if each is not None and jnp.result_type(each) == jnp.bool]:
+        batch = replace(batch, weight=batch.weight * product(masks))
+        factors = weigh(batch)
+    by_row, numbers = (
+        [each for each in factors if each is not None and jnp.ndim(each) == axes] for axes in (1, 0)
+    )
+    return batch, product([batch.weight, *by_row]), product([jnp.float32(1), *numbers])
 
 
 def _total(terms: list[Array | None]) -> Array:

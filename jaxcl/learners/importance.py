@@ -73,19 +73,19 @@ def mean_gradient_size(
         return lax.fori_loop(0, directions, add, jax.tree.map(jnp.zeros_like, (others, shifts))), fed
 
     def add_block(carried: Any, batch: Batch) -> Any:
-        totals, count, key = carried
-        keys = jax.random.split(key, len(batch.x) + 1)
-        (by_example, by_output), fed = jax.vmap(one_example)(batch, keys[1:])
+        totals, count = carried
+        # Keys go by an example's number, whatever the size of the blocks.
+        numbers = count + jnp.cumsum(batch.weight > 0, dtype=jnp.int32)
+        keys = jax.vmap(lambda number: jax.random.fold_in(view.key, number))(numbers)
+        (by_example, by_output), fed = jax.vmap(one_example)(batch, keys)
         block = {path: sizes.sum(0) for path, sizes in by_example.items()}
         for path, layer in dense.items():
             inputs, outputs = size(fed[path]), by_output[path]
             block[path] = inputs.T @ outputs if layer.output_axis else outputs.T @ inputs
-        return jax.tree.map(jnp.add, totals, block), count + (batch.weight > 0).sum(dtype=jnp.int32), keys[0]
+        return jax.tree.map(jnp.add, totals, block), numbers[-1]
 
     rows = min(256, max(1, GRADIENT_BUDGET // max(1, sum(leaf.size for leaf in others.values()))))
-    totals, count, _ = past.fold(
-        add_block, (jax.tree.map(jnp.zeros_like, params), jnp.int32(0), view.key), rows
-    )
+    totals, count = past.fold(add_block, (jax.tree.map(jnp.zeros_like, params), jnp.int32(0)), rows)
     movable = by_path(view.network.movable)
     return shaped_like(
         view.params, {path: movable[path] * totals[path] / jnp.maximum(count, 1) for path in params}

@@ -62,7 +62,7 @@ class Past(Protocol):
         """Calls `visit(carried, batch)` on batches of at most `rows` rows, padding included."""
 
     def sample(self, rows: int, key: Array) -> tuple[Any, Array]:
-        """Handles of up to `rows` distinct examples in random order, and which are real."""
+        """Handles of up to `rows` examples in random order, and which of them are real and new."""
 
 
 class Learner(Options):

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, PositiveInt
 
-from jaxcl.batch import Batch
 from jaxcl.errors import InputError
 from jaxcl.learners.exemplars import EndOfTask, Herding, TaskSample
 from jaxcl.learners.memory import MAX_CAPACITY, ClassBalanced, Memory, Reservoir
@@ -49,11 +48,6 @@ class Rehearsal(Strategy):
     def rows(self, view: View) -> int:
         """How many are drawn at each step."""
         return min(view.problem.batch_size if self.replay_batch is None else self.replay_batch, self.capacity)
-
-
-def own_rows(view: View, batch: Batch) -> Array:
-    """[rows]: those that this strategy rehearsed."""
-    return jnp.zeros(len(batch.x), bool).at[view.own].set(True)
 
 
 def new_share(view: View) -> Array:

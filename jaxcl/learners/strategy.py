@@ -70,7 +70,10 @@ class Strategy(Options):
         return batch.losses(logits)
 
     def weigh(self, state: State, view: View, batch: Batch) -> Array | None:
-        """[rows]: weights in the main loss's mean, or one number that scales it. Combined by product."""
+        """[rows]: weights in the main loss's mean, or one number that scales it. Combined by product.
+
+        Rows that a boolean mask leaves out have weight 0 in the batch that the other strategies weigh.
+        """
         return None
 
     def loss(self, state: State, view: View, batch: Batch, logits: Array) -> Array | None:

@@ -31,10 +31,8 @@ class Trainee(NamedTuple):
     ) -> tuple["Trainee", Params]:
         """After one step that moves only what all `masks` allow; and that step's update."""
         update, optimizer_state = train.transformation().update(gradients, self.optimizer_state, self.params)
-        if masks := [
-            mask for mask in (*masks, network.movable if network.frozen else None) if mask is not None
-        ]:
-            update = jax.tree.map(lambda change, *free: jnp.where(product(free), change, 0), update, *masks)
+        masks = [*masks, network.movable if network.frozen else None]
+        update = only_where(masks, update, optax.tree.zeros_like(update))
         return Trainee(optax.apply_updates(self.params, update), optimizer_state, self.statistics), update
 
 
@@ -117,6 +115,13 @@ class View:
         batch = augmented(batch, self.train, key)
         logits, statistics, _ = classifier.run(batch, in_training(batch, key))
         return batch.losses(restrict(logits, self.active(batch))), statistics
+
+
+def only_where(masks: Iterable[Params | None], new: Params, old: Params) -> Params:
+    """`new` where all the masks allow it, and `old` elsewhere."""
+    if not (masks := [mask for mask in masks if mask is not None]):
+        return new
+    return jax.tree.map(lambda new, old, *free: jnp.where(product(free), new, old), new, old, *masks)
 
 
 def in_training(batch: Batch, key: Array) -> Training:

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 
 from jaxcl.batch import Batch, concatenate
 from jaxcl.learners.learner import State
-from jaxcl.learners.rehearsal import Rehearsal, own_rows
+from jaxcl.learners.rehearsal import Rehearsal
 from jaxcl.learners.view import View
 from jaxcl.losses import masked_mean, restrict
 
@@ -24,10 +24,10 @@ class DER(Rehearsal):
     alpha: NonNegativeFloat = 1.0
 
     def rehearse(self, state: State, view: View) -> Batch | None:
-        return view.recall(self.rows(view)) if self.rows(view) else None
+        return view.recall(self.rows(view))
 
     def weigh(self, state: State, view: View, batch: Batch) -> Array:
-        return ~own_rows(view, batch)
+        return jnp.ones(len(batch.x), bool).at[view.own].set(False)
 
     def loss(self, state: State, view: View, batch: Batch, logits: Array) -> Array | None:
         if batch.logits is None:
@@ -44,9 +44,7 @@ class DERPP(DER):
     beta: NonNegativeFloat = 0.5
 
     def rehearse(self, state: State, view: View) -> Batch | None:
-        return (
-            concatenate([view.recall(self.rows(view), draw) for draw in (0, 1)]) if self.rows(view) else None
-        )
+        return concatenate([view.recall(self.rows(view), draw) for draw in (0, 1)])
 
     def loss(self, state: State, view: View, batch: Batch, logits: Array) -> Array | None:
         if (matching := super().loss(state, view, batch, logits)) is None:

@@ -13,10 +13,11 @@ from pydantic import PositiveFloat, PositiveInt
 from jaxcl.batch import Batch
 from jaxcl.learners.autoencoder import Autoencoder
 from jaxcl.learners.learner import Past
-from jaxcl.learners.rehearsal import new_share, own_rows, two_means
+from jaxcl.learners.rehearsal import new_share, two_means
 from jaxcl.learners.strategy import Strategy
 from jaxcl.learners.teacher import Teacher, distillation
 from jaxcl.learners.view import View
+from jaxcl.losses import restrict
 from jaxcl.models.weights import Params
 
 
@@ -65,11 +66,12 @@ class GenerativeReplay(Strategy):
         return Batch(x, *hints, blank.y, blank.weight + taught.any(), ~blank.replayed, blank.criterion)
 
     def weigh(self, state: Generators, view: View, batch: Batch) -> Array:
-        return two_means(own_rows(view, batch), batch.weight, new_share(view), 1 - new_share(view))
+        return two_means(batch.replayed, batch.weight, new_share(view), 1 - new_share(view))
 
     def criterion(self, state: Generators, view: View, batch: Batch, logits: Array) -> Array:
         own = jax.tree.map(lambda leaf: leaf[view.own], batch)
-        targets, active = state.teacher.logits(view, own), view.active(own)
+        taught, active = state.teacher.taught[own.task if view.by_task else 0], view.active(own)
+        targets = restrict(state.teacher.logits(view, own), taught | ~state.teacher.taught.any())
         return (
             batch.losses(logits)
             .at[view.own]

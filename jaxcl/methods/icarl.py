@@ -41,7 +41,7 @@ class ICaRL(Rehearsal):
         return Exemplars(Teacher.untaught(view), means, jnp.zeros(labels, jnp.int32))
 
     def rehearse(self, state: Exemplars, view: View) -> Batch | None:
-        return view.recall(self.rows(view)) if self.rows(view) else None
+        return view.recall(self.rows(view))
 
     def criterion(self, state: Exemplars, view: View, batch: Batch, logits: Array) -> Array:
         old = state.teacher.taught[batch.task if view.by_task else 0]

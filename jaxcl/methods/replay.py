@@ -11,7 +11,7 @@ from jaxcl.batch import Batch
 from jaxcl.errors import InputError
 from jaxcl.learners.learner import Need, State
 from jaxcl.learners.memory import MAX_CAPACITY
-from jaxcl.learners.rehearsal import Rehearsal, new_share, own_rows, two_means
+from jaxcl.learners.rehearsal import Rehearsal, new_share, two_means
 from jaxcl.learners.view import View
 from jaxcl.losses import restrict
 
@@ -33,12 +33,12 @@ class Replay(Rehearsal):
         )
 
     def rehearse(self, state: State, view: View) -> Batch | None:
-        return view.recall(self.rows(view)) if self.rows(view) else None
+        return view.recall(self.rows(view)) if self.capacity else None
 
     def weigh(self, state: State, view: View, batch: Batch) -> Array | None:
         if self.balance == "rows":
             return None
-        return two_means(own_rows(view, batch), batch.weight, new_share(view), 1 - new_share(view))
+        return two_means(batch.replayed, batch.weight, new_share(view), 1 - new_share(view))
 
 
 class ERACE(Rehearsal):
@@ -51,7 +51,7 @@ class ERACE(Rehearsal):
     needs: ClassVar[set[Need]] = {"classes"}
 
     def rehearse(self, state: State, view: View) -> Batch | None:
-        return view.recall(self.rows(view)) if self.rows(view) else None
+        return view.recall(self.rows(view))
 
     def criterion(self, state: State, view: View, batch: Batch, logits: Array) -> Array:
         assert view.stream is not None
@@ -80,4 +80,4 @@ class MIR(Rehearsal):
         ahead = view.descend(view.trainee, view.stream).params
         rise = view.losses(ahead, drawn) - view.losses(view.params, drawn)
         _, chosen = lax.top_k(jnp.where(drawn.weight > 0, rise, -jnp.inf), self.rows(view))
-        return jax.tree.map(lambda leaf: leaf[chosen], drawn) if self.rows(view) else None
+        return jax.tree.map(lambda leaf: leaf[chosen], drawn)

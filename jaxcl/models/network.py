@@ -191,6 +191,12 @@ class Network:
         return jnp.where((task[:, None] == jnp.arange(self.heads))[..., None], by_head, 0).sum(1)
 
 
+def forget_modules() -> None:
+    """A user's code may build another module from the same settings than it did before."""
+    _abstract.cache_clear()
+    Network._survey.cache_clear()
+
+
 def _matches(name: str, pattern: str) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern.replace(".", "/").rstrip("/") + end) for end in ("", "/*"))
 

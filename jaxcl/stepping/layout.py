@@ -22,6 +22,8 @@ class Layout:
     """The labels of each task; None where tasks are not told."""
     tasks_share_labels: bool = False
     """Set where heads were split although no two tasks happen to have a label in common."""
+    pixels: bool | None = None
+    """Whether the run's data was uint8, which is divided by 255. None takes each x by its own type."""
 
     def __post_init__(self) -> None:
         if self.labels is not None and (len(set(self.labels)) < len(self.labels) or len(self.labels) < 2):
@@ -55,6 +57,14 @@ class Layout:
         if x.ndim < 2 or math.prod(x.shape[1:]) != math.prod(self.input_shape) or x.dtype.kind not in "biuf":
             raise InputError(
                 f"x must hold numeric rows of shape {list(self.input_shape)}; got {x.dtype} {list(x.shape)}."
+            )
+        if self.pixels and x.dtype != np.uint8 and x.max(initial=0) > 1:
+            raise InputError(
+                "This model learned from uint8 pixels. Give x as uint8, or as floats from 0 to 1."
+            )
+        if self.pixels is False and x.dtype == np.uint8:
+            raise InputError(
+                "This model learned from floats, and uint8 would be divided by 255. Give x as floats."
             )
         # Flat rows and axes of length 1 are unambiguous. Swapped axes are not.
         given, wanted = ([size for size in shape if size > 1] for shape in (x.shape[1:], self.input_shape))

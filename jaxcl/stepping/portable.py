@@ -20,7 +20,7 @@ from jaxcl.engine.groups import Group, Run
 from jaxcl.engine.lane import Carry
 from jaxcl.errors import InputError
 from jaxcl.losses import Criterion
-from jaxcl.stepping.recorded_settings import rebuilt
+from jaxcl.stepping.recorded_settings import check_options, rebuilt
 from jaxcl.stepping.stepper import Clock, Stepper
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.reader import Reader, Source
@@ -73,6 +73,7 @@ def exported(
         if by_task
         else None,
         "tasks_share_labels": stream.form.problem.tasks_share_labels,
+        "pixels": dataset is not None and dataset.x.dtype == np.uint8,
         "encoding": dataset and dataset.encoding and dataclasses.asdict(dataset.encoding),
     }
     return about, leaves.named(parts)
@@ -95,7 +96,12 @@ def restored(about: dict[str, Any], arrays: dict[str, np.ndarray], **own_code: A
     stepper = Stepper(
         parts.pop("method"), about["input_shape"], about["labels"], tasks=about["tasks"], **parts
     )
-    stepper.layout = dataclasses.replace(stepper.layout, tasks_share_labels=about["tasks_share_labels"])
+    check_options(
+        about["settings"], {"method": stepper.method, "model": stepper.model, "train": stepper.train}
+    )
+    stepper.layout = dataclasses.replace(
+        stepper.layout, tasks_share_labels=about["tasks_share_labels"], pixels=about["pixels"]
+    )
     stepper.clock, stepper.changes = Clock(**under("clock/")), Changes(**under("changes/"))
     if "scaler/1" in arrays:
         stepper.scaler = Scaler(**under("scaler/0/")), arrays["scaler/1"]
@@ -120,7 +126,10 @@ def write(file: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> N
 
 def read(file: Path) -> Portable:
     if not file.exists():
-        raise InputError(f"This run's model was not kept: there is no {file}. It needs storage.keep_models.")
+        raise InputError(
+            f"This run's model was not kept: {file} is missing. "
+            "That needs storage.keep_models, in a new folder."
+        )
     try:
         with pyarrow.input_stream(file, "zstd") as stream:
             arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(stream.read()), allow_pickle=False))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxcl.errors import InputError
+from jaxcl.errors import InputError, differences
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
@@ -35,3 +35,18 @@ def rebuilt(argument: str, recorded: Any) -> Any:
         if value != as_json(fields[option].get_default()) or fields[option].is_required()
     }
     return KINDS[name](**{option: rebuilt(argument, value) for option, value in changed.items()})
+
+
+def check_options(recorded: dict[str, Any], given: dict[str, Any]) -> None:
+    """Objects that are given again must have the run's options, or it would carry on as another method."""
+    for _, difference in differences(_options_only(recorded), _options_only(as_json(given))):
+        raise InputError(f"Give the objects that this run had, with its options: {difference}.")
+
+
+def _options_only(recorded: Any) -> Any:
+    """Code may come from a module of another name by now."""
+    if isinstance(recorded, dict):
+        return {name: _options_only(part) for name, part in recorded.items() if name != "weights"}
+    if isinstance(recorded, list):
+        return [_options_only(part) for part in recorded]
+    return recorded.rpartition(":")[2] if isinstance(recorded, str) else recorded

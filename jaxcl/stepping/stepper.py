@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, Problem
@@ -22,7 +24,8 @@ from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.losses import Criterion
 from jaxcl.models import MLP, Model, UserModel
-from jaxcl.options import sweeps_in
+from jaxcl.models.network import forget_modules
+from jaxcl.options import holds_user_code, sweeps_in
 from jaxcl.randomness import derive, root_key
 from jaxcl.stepping.growth import grown
 from jaxcl.stepping.held_rows import HeldRows, fetch
@@ -73,7 +76,11 @@ class Stepper:
         self.model = MLP() if model is None else model if isinstance(model, Model) else UserModel.of(model)
         if any(sweeps_in((method, self.train, self.model))):
             raise InputError("A Stepper holds one run, so it takes no sweep. Choose one value.")
-        self.learner = method.learner()
+        self.method, self.learner = method.replace(train=None), method.learner()
+        # A user's code may behave otherwise than when it was last compiled.
+        self._owner = object() if holds_user_code((self.method, self.train, self.model)) else None
+        if holds_user_code(self.model):
+            forget_modules()
         names = None if labels is None else range(labels) if isinstance(labels, int) else labels
         own_labels = tuple(map(_plain, tasks or ())) or None
         self.layout = Layout(tuple(input_shape), None if names is None else _plain(names), own_labels)
@@ -105,29 +112,33 @@ class Stepper:
         """Trains on one more task, in random order, and signals its end. A new label gets a new output.
 
         Where the method uses task labels, this is a new task, numbered next, unless `task` names an old one.
+        A schedule of the learning rate starts again.
         """
-        x, y = self._numbers(x), np.asarray(y)
-        if y.shape != (len(x),) or not len(x):
-            raise InputError(
-                f"y must hold one label for each of the {len(x)} rows; got shape {list(y.shape)}."
-            )
+        y = np.asarray(y)
+        if y.ndim != 1 or not len(y):
+            raise InputError(f"y must hold one label for each row; got shape {list(y.shape)}.")
         layout, own = self.layout, () if self.layout.labels is None else _plain(np.unique(y))
         if layout.labels is not None:
             layout = replace(layout, labels=(*layout.labels, *_new_labels(own, layout.labels)))
         if layout.tasks and task is None:
             task, layout = len(layout.tasks), replace(layout, tasks=(*layout.tasks, own))
         # Any mistake shows before anything changes.
-        layout.batch(self._inputs(x, task, layout=layout), y)
+        inputs = self._inputs(x, task, layout=layout)
+        layout.batch(inputs, y)
         self._grow(layout)
+        batch = layout.batch(inputs, y, self.criterion)
+        self.state = jax.tree.map(
+            _rewound, self.state, is_leaf=lambda part: isinstance(part, optax.ScaleByScheduleState)
+        )
         size, rng = (
             self.problem.batch_size,
             np.random.default_rng([*map(int, self.clock.key), int(self.clock.step)]),
         )
-        laps = (np.array_split(rng.permutation(len(x)), range(size, len(x), size)) for _ in itertools.count())
-        per_lap, by_steps = -(-len(x) // size), self.train.steps if epochs is None else None
+        laps = (np.array_split(rng.permutation(len(y)), range(size, len(y), size)) for _ in itertools.count())
+        per_lap, by_steps = -(-len(y) // size), self.train.steps if epochs is None else None
         steps = by_steps or (epochs or self.train.epochs or 1) * per_lap
         for number, rows in zip(range(steps), itertools.chain.from_iterable(laps), strict=False):
-            self.step(x[rows], y[rows], task, fresh=number < per_lap)
+            self._take(jax.tree.map(operator.itemgetter(rows), batch), fresh=number < per_lap)
         self.end_task()
 
     def step(self, x: Any, y: Any, task: Any = None, *, fresh: bool = True) -> np.ndarray:
@@ -140,6 +151,9 @@ class Stepper:
             raise InputError(
                 f"A step takes 1 to train.batch_size = {self.problem.batch_size} rows; got {len(batch.x)}."
             )
+        return self._take(batch, fresh=fresh)
+
+    def _take(self, batch: Batch, *, fresh: bool) -> np.ndarray:
         self.state, self.clock, logits = self._call(
             _step, self.state, padded(batch, self.problem.batch_size), fresh
         )
@@ -177,18 +191,19 @@ class Stepper:
 
     def predict(self, x: Any, task: Any = None, *, context: int | None = None) -> np.ndarray:
         """The likeliest label of each row, among its task's if that is given; for regression, the value."""
-        x = self._numbers(x)
         logits = self.logits(x, task, context=context)
         if self.layout.labels is None:
             return logits[:, 0]
-        if (own := self.layout.inputs(x, task).outputs) is not None:
-            logits = np.where(own, logits, -np.inf)
+        if task is not None and (outputs := self.layout.task_outputs()) is not None:
+            logits = np.where(outputs[np.asarray(task, int)], logits, -np.inf)
         return np.array(self.layout.labels, None if len(set(map(type, self.layout.labels))) == 1 else object)[
             logits.argmax(1)
         ]
 
     def _numbers(self, x: Any) -> np.ndarray:
         if self.encoding is None or not is_frame(x):
+            if self.encoding and any(each.offset or each.width > 1 for each in self.encoding.features):
+                raise InputError("This model encodes a table's columns. Give x as a DataFrame that has them.")
             return np.asarray(x)
         from jaxcl.data.tables import encoded
 
@@ -224,7 +239,13 @@ class Stepper:
             larger.criterion = self.criterion._replace(
                 scale=np.pad(self.criterion.scale, (0, added), constant_values=1)
             )
-        larger.state = grown(self.state, larger._call(_init), self.problem, larger.problem)
+        try:
+            fresh = larger._call(_init)
+        except InputError as error:
+            raise InputError(
+                "New labels or heads need a model that a function of (input_shape, outputs, rngs) builds."
+            ) from error
+        larger.state = grown(self.state, fresh, self.problem, larger.problem)
         vars(self).update(vars(larger))
 
     def _call(self, function: Any, *arguments: Any) -> Any:
@@ -232,11 +253,17 @@ class Stepper:
         label = 0.0 if layout.labels is None else (layout.tasks or [layout.labels])[0][0]
         row = layout.batch(layout.inputs(np.zeros((1, *layout.input_shape)), task), [label], self.criterion)
         handle = jax.tree.map(lambda leaf: leaf[0], row)
-        return function(self.problem, self.model, self.learner, self.train, self.clock, handle, *arguments)
+        return function(
+            self._owner, self.problem, self.model, self.learner, self.train, self.clock, handle, *arguments
+        )
 
 
 def _plain(labels: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(label.item() if isinstance(label, np.generic | Array) else label for label in labels)
+
+
+def _rewound(part: Any) -> Any:
+    return optax.tree.zeros_like(part) if isinstance(part, optax.ScaleByScheduleState) else part
 
 
 def _new_labels(labels: Sequence[Any], known: Sequence[Any]) -> list[Any]:
@@ -255,8 +282,9 @@ def _new_labels(labels: Sequence[Any], known: Sequence[Any]) -> list[Any]:
 def _in_world(function: Any) -> Any:
     """Compiles a function of (learner, world, clock, ...), making the world from plain arguments."""
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
+    @functools.partial(jax.jit, static_argnums=(0, 1, 2))
     def compiled(
+        owner: object,
         problem: Problem,
         model: Model,
         learner: Learner,

@@ -27,7 +27,7 @@ class Source(NamedTuple):
     order: Table = None
     standardize: Table = None
 
-    def rows(self, index: Array) -> Array | None:
+    def rows(self, index: Array) -> Table:
         return None if self.x is None else self.x.at[index].get(mode="clip")
 
 

@@ -17,7 +17,7 @@ from jaxcl.errors import InputError, listed
 from jaxcl.results import store
 from jaxcl.results.results import Results
 from jaxcl.results.store import CHECKPOINTS, FINISHED, MANIFEST, MODELS, TABLES, TRIALS, Manifest
-from jaxcl.sweeps.identity import differences
+from jaxcl.sweeps.identity import changes
 
 EARLIER = "earlier"
 OWN_NAMES = (*(f"{table}.parquet" for table in TABLES), "runs.csv", FINISHED, CHECKPOINTS, MODELS, EARLIER)
@@ -55,7 +55,7 @@ def lock(folder: Path) -> filelock.BaseFileLock:
 
 
 def check(folder: Path, wanted: Manifest) -> None:
-    """Refuses the folder unless all that it holds belongs to the wanted experiment too."""
+    """Refuses the folder unless all that it holds is among the wanted cells, which include all candidates."""
     if reason := _conflict(folder, wanted):
         raise FolderTakenError(
             f"{folder} holds {reason}. Nothing was changed. Choose another folder, or move this one."
@@ -80,7 +80,7 @@ def _conflict(folder: Path, wanted: Manifest) -> str | None:
         return None
     if "cells" not in stored:
         return "results of an earlier jaxcl, which cannot grow"
-    for difference in differences(stored["environment"], wanted["environment"]):
+    for difference in changes(stored["environment"], wanted["environment"]):
         return f"a different experiment ({difference})"
     if missing := sorted(set(stored["seeds"]) - set(wanted["seeds"])):
         return f"a different experiment (it has the seeds {listed(missing)}; list those too)"
@@ -93,9 +93,8 @@ def _conflict(folder: Path, wanted: Manifest) -> str | None:
         ]
         if not kin:
             return f"a different experiment (it has {names}; list that too)"
-        if not (cell["tuned"] and any(each["tuned"] and each["untuned"] == cell["untuned"] for each in kin)):
-            closest = min((list(differences(cell["settings"], each["settings"])) for each in kin), key=len)
-            return f"a different experiment (for {names}, {closest[0]})"
+        closest = min((changes(cell["settings"], each["settings"]) for each in kin), key=len)
+        return f"a different experiment (for {names}, {closest[0]})"
     return None
 
 
@@ -111,7 +110,9 @@ def _left_out(stored: Manifest, wanted: Manifest) -> list[dict[str, Any]]:
 def holds_all_of(folder: Path, wanted: Manifest) -> bool:
     """Whether a checked folder is this very experiment, finished."""
     stored = store.read_manifest(folder) if (folder / MANIFEST).exists() else {"complete": False}
-    return stored["complete"] and all(stored[part] == wanted[part] for part in ("seeds", "cells"))
+    return stored["complete"] and all(
+        stored.get(part) == wanted.get(part) for part in ("seeds", "cells", "tuned")
+    )
 
 
 def begin(folder: Path, wanted: Manifest) -> None:

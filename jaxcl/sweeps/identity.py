@@ -5,7 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,16 @@ import numpy as np
 from jaxcl import leaves
 from jaxcl.engine import testing, training
 from jaxcl.engine.groups import Group, Setup
+from jaxcl.errors import differences
 from jaxcl.experiment import Cell, swept_columns
 from jaxcl.options import as_json, holds_user_code
 
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "numpy")
+IN_WORDS = {
+    "code": "the code of your own strategy, model or optimiser has changed, or a value that it reads",
+    "data": "the data's content has changed",
+    "jaxcl_source": "jaxcl's own code has changed",
+}
 
 
 def environment() -> dict[str, Any]:
@@ -40,10 +46,12 @@ def _installed() -> dict[str, Any]:
     }
 
 
-def describe_cells(cells: Sequence[Cell], *, with_code: bool) -> list[dict[str, Any]]:
+def describe_cells(
+    cells: Sequence[Cell], validation: float | None, *, with_code: bool
+) -> list[dict[str, Any]]:
     """Each cell's names and settings, and a `key` that stands for both."""
     columns, programs, described = swept_columns(cells), dict[Hashable, str](), []
-    for cell in cells:
+    for number, cell in enumerate(cells):
         setup, catalog = cell.setup, cell.planner.catalog
         parts = {
             "method": cell.parts,
@@ -53,8 +61,9 @@ def describe_cells(cells: Sequence[Cell], *, with_code: bool) -> list[dict[str, 
         }
         # The data counts by its content, so that moving the file changes nothing.
         settings = as_json(parts | {"evaluation": setup.evaluation}) | {
+            "tuning.validation": validation,
+            "tuning.tasks": cell.planner.first_visits,
             "data": catalog and catalog.dataset.fingerprint,
-            "visits": cell.planner.first_visits,
         }
         if with_code and holds_user_code(tuple(parts.values())):
             shape = (jax.tree.structure((setup.learner, setup.train)), setup.model, cell.planner)
@@ -64,16 +73,9 @@ def describe_cells(cells: Sequence[Cell], *, with_code: bool) -> list[dict[str, 
             )
         names = {"scenario": cell.scenario, "method": cell.method}
         swept = {columns[path]: value for path, value in cell.chosen.items()}
-        described.append(
-            names
-            | {
-                "swept": swept,
-                "tuned": bool(cell.tuned),
-                "untuned": digest([cell.contest, *(settings[name] for name in ("scenario", "data"))]),
-                "key": digest([names, settings]),
-                "settings": settings,
-            }
-        )
+        # Without their code, two objects of one name would look alike.
+        key = digest([names, settings, None if with_code else number])
+        described.append(names | {"swept": swept, "key": key, "settings": settings})
     return described
 
 
@@ -81,22 +83,9 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def differences(stored: Any, wanted: Any, path: str = "") -> Iterator[str]:
+def changes(stored: Any, wanted: Any) -> list[str]:
     """Each setting that differs, in words."""
-    if stored == wanted:
-        return
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        for name in stored | wanted:
-            yield from differences(stored.get(name), wanted.get(name), f"{path}.{name}")
-    elif isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
-        for place, pair in enumerate(zip(stored, wanted, strict=True)):
-            yield from differences(*pair, f"{path}.{place}")
-    elif path == ".code":
-        yield "the code of your own strategy, model or optimiser has changed, or a value that it reads"
-    elif path in (".data", ".jaxcl_source"):
-        yield "the data's content has changed" if path == ".data" else "jaxcl's own code has changed"
-    else:
-        yield f"{path[1:]} was {json.dumps(stored):.60} and is now {json.dumps(wanted):.60}"
+    return [IN_WORDS.get(path, text) for path, text in differences(stored, wanted)]
 
 
 def _traced_digest(setup: Setup) -> str:

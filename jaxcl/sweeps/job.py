@@ -74,7 +74,6 @@ class Job:
                     if progress:
                         log.warning(f"{folder} holds these results already, so nothing was run.")
                     return False
-            folders.check(folder, self.manifest)
             folders.begin(folder, self.manifest)
         return True
 
@@ -163,5 +162,7 @@ def _manifest(experiment: Experiment, cells: Sequence[Cell], stored: bool) -> st
         "cards": cards(experiment),
         "swept": list(dict.fromkeys(swept_columns(cells).values())),
         "seeds": experiment.seeds,
-        "cells": describe_cells(cells, with_code=stored),
+        "cells": describe_cells(
+            cells, experiment.tuning.validation if experiment.parent else None, with_code=stored
+        ),
     }

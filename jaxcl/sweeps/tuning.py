@@ -37,7 +37,11 @@ def winners(
         means = [runs[score].mean() for _, runs in sound]
         place = int(np.argmax(SCORES[by][score] * np.array(means)))
         best[contest] = cell = sound[place][0]
-        edges = {columns[path]: tune.edge(cell.chosen[path]) for path, tune in cell.tuned.items()}
+        tied = [each for (each, _), mean in zip(sound, means, strict=True) if mean == means[place]]
+        settled = [
+            path for path in cell.tuned if all(each.chosen.get(path) == cell.chosen[path] for each in tied)
+        ]
+        edges = {columns[path]: cell.tuned[path].edge(cell.chosen[path]) for path in settled}
         accounts.append(
             {
                 "scenario": cell.scenario,
@@ -50,21 +54,11 @@ def winners(
                 "validation": float(means[place]),
                 "candidates": len(entries),
                 "diverged": len(entries) - len(sound),
+                "tied": [columns[path] for path in cell.tuned if path not in settled],
                 "at_edge": {name: edge for name, edge in edges.items() if edge},
             }
         )
-    return kept(cells, best), accounts
-
-
-def kept(cells: Sequence[Cell], best: dict[str, Cell]) -> list[Cell]:
-    """The untuned cells, and one of each contest: the best, or else the first."""
-    chosen: dict[str | int, Cell] = {}
-    for number, cell in enumerate(cells):
-        if not cell.tuned:
-            chosen[number] = cell
-        elif cell.chosen == best.get(cell.contest, cell).chosen:
-            chosen.setdefault(cell.contest, cell)
-    return list(chosen.values())
+    return [cell for cell in cells if not cell.tuned or cell.chosen == best[cell.contest].chosen], accounts
 
 
 def in_words(account: dict[str, Any]) -> str:
@@ -72,6 +66,9 @@ def in_words(account: dict[str, Any]) -> str:
     winner = ", ".join(f"{name}={value}" for name, value in account["winner"].items())
     edges = "".join(
         f" {name} is at the {edge} end of its range: widen it." for name, edge in account["at_edge"].items()
+    )
+    edges += "".join(
+        f" Several values of {name} tie, so the trials do not settle it." for name in account["tied"]
     )
     diverged = f" {account['diverged']} diverged." * bool(account["diverged"])
     return (
