@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint reproduce bench
 
 demo: .venv/installed
 	$(BIN)/jaxcl run demo
@@ -13,6 +13,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reproduce: .venv/installed
+	$(BIN)/python experiments/reproduce.py
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/compare.py

@@ -67,7 +67,10 @@ class Bench:
         command = [sys.executable, "-m", "jaxcl", "run", "c.toml", "--out", out, *flags]
         command += ["--set", "storage.checkpoint_seconds=0"] * saving
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        # A shell starts its background jobs with Ctrl-C ignored, which their children would inherit.
+        earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
         self.processes.append(subprocess.Popen(command, cwd=self.folder, env=environment, **pipes))
+        signal.signal(signal.SIGINT, earlier)
         return self.processes[-1]
 
     def start_hosts(self, out, of_last=(), **settings):

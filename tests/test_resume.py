@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import itertools
+import signal
+import threading
 from unittest import mock
 
 import jax
@@ -31,6 +33,10 @@ RARELY = SETTINGS | {"storage": {}}
 def one_thread(monkeypatch):
     monkeypatch.setattr(devices, "workers", lambda: jax.local_devices()[:1])
     monkeypatch.setattr(devices, "CPU_MOST_LANES", 2)
+    # A shell starts its background jobs with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.fixture
@@ -38,16 +44,17 @@ def unbroken():
     return jaxcl.run(SETTINGS)
 
 
-def stop_after(segments, folder, settings=SETTINGS):
+def stop_after(segments, folder, settings=SETTINGS, sent=signal.SIGINT):
     between, count = runner._Saver.between, itertools.count(1)
 
     def counting(saver, *arguments):
         if next(count) == segments:
-            saver.runner.journal.advance = mock.Mock(side_effect=KeyboardInterrupt)
-            saver.runner.stopping.set()
+            signal.pthread_kill(threading.main_thread().ident, sent)
+            assert saver.runner.stopping.wait(60)
         between(saver, *arguments)
 
-    with mock.patch.object(runner._Saver, "between", counting), pytest.raises(KeyboardInterrupt):
+    stopped = KeyboardInterrupt if sent == signal.SIGINT else SystemExit
+    with mock.patch.object(runner._Saver, "between", counting), pytest.raises(stopped):
         jaxcl.run(settings, out=folder)
 
 
@@ -58,10 +65,11 @@ def saved(folder):
     )
 
 
-def test_a_sweep_carries_on_within_a_task_and_its_finished_runs_can_be_read_meanwhile(
-    tmp_path, unbroken, caplog
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_within_a_task_and_finished_runs_can_be_read_meanwhile(
+    sent, tmp_path, unbroken, caplog
 ):
-    stop_after(9 + 5, tmp_path, RARELY)
+    stop_after(9 + 5, tmp_path, RARELY, sent)
     so_far = jaxcl.load(tmp_path)
     assert so_far.runs.equals(unbroken.runs[:2]) and "2 of 6 runs are done" in caplog.text
     assert so_far.model(seed=1).state.params and not (tmp_path / "runs.csv").exists()

@@ -1,6 +1,7 @@
 """Results on disk: what is stored, how a folder grows, and what it refuses."""
 
 import json
+import pickle
 import shutil
 import sys
 
@@ -31,6 +32,7 @@ def test_what_is_loaded_is_what_was_returned_with_or_without_a_folder(stored, tm
     loaded = jaxcl.load(tmp_path)
     assert_same_tables(loaded, stored)
     assert_same_tables(loaded, jaxcl.run(SETTINGS))
+    assert_same_tables(pickle.loads(pickle.dumps(stored)), stored)
     assert loaded.info == stored.info
     assert loaded.info["config"]["methods"]["NA"]["train"]["reset_optimizer"] is False
     assert loaded.info["cards"][0]["type"] == "incremental" and "jax" in loaded.info["versions"]

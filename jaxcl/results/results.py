@@ -36,6 +36,10 @@ class Results:
         scenarios, methods = (listed(self.runs[name].unique()) for name in ("scenario", "method"))
         return f"<Results of {len(self.runs)} runs; scenarios: {scenarios}; methods: {methods}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The tables can be copied or sent to another process. The way to the models holds live objects."""
+        return Results, (self.runs, self.tests, self.curves, self.contexts, self.info, _left_behind)
+
     def select(self, **where: Any) -> pd.DataFrame:
         """The rows of `runs` with these values, such as `scenario="split", strength=10.0`."""
         chosen = self.runs
@@ -150,3 +154,7 @@ class Results:
         if score not in scores:
             raise unknown("score", score, scores)
         return tests, runs, score
+
+
+def _left_behind(row: int, **own_code: Any) -> "Stepper":
+    raise InputError("A copy of results has no models. Store them with out=..., and use jaxcl.load.")
