@@ -22,6 +22,16 @@ def only_if(flag: Array, change: Callable[[Carried], Carried], carried: Carried)
     )[1]
 
 
+def by_lapack(function: Callable[..., Array], *arrays: Array) -> Array:
+    """Runs a factorisation or solver, on a CPU one lane at a time.
+
+    There a batched call waits on XLA's thread pool from within it, so a call for each core waits for ever.
+    """
+    return lax.platform_dependent(
+        *arrays, cpu=jax.custom_batching.sequential_vmap(function), default=function
+    )
+
+
 def in_blocks(function: Callable[[Any], Array], rows: Any, block: int = 256) -> Array:
     """`function(rows)` for a function that works row by row, without holding all its work at once."""
     count = len(jax.tree.leaves(rows)[0])

@@ -26,7 +26,7 @@ CASES = {
     "icarl": (jaxcl.ICaRL(capacity=20), None),
     "generative_replay": (jaxcl.GenerativeReplay(generator_hidden=[8], latent=2), None),
     "ewc": (jaxcl.EWC(strength=3.0), jaxcl.EWC(strength=0.0)),
-    "si": (jaxcl.SI(), jaxcl.SI(strength=0.0)),
+    "si": (jaxcl.SI(strength=1.0), jaxcl.SI(strength=0.0)),
     "mas": (jaxcl.MAS(strength=0.003), jaxcl.MAS(strength=0.0)),
     "l2": (jaxcl.L2(), jaxcl.L2(strength=0.0)),
     "lwf": (jaxcl.LwF(), jaxcl.LwF(strength=0.0)),

@@ -8,10 +8,23 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, assert_close, assert_same_metrics, blobs, compilations, config, flat, play, simulate
+from support import (
+    ROOT,
+    PathIntegral,
+    assert_close,
+    assert_same_metrics,
+    blobs,
+    compilations,
+    config,
+    flat,
+    play,
+    simulate,
+)
 
 import jaxcl
 import jaxcl.engine.devices
+from jaxcl.engine import training
+from jaxcl.engine.plasticity import effective_rank
 
 
 def test_a_diverged_run_is_marked_and_disturbs_no_other():
@@ -199,7 +212,7 @@ def test_the_caller_s_jax_settings_reach_the_workers():
 )
 def test_chunks_suit_the_device_and_keep_every_thread_busy(platform, threads, memory, width):
     device = SimpleNamespace(platform=platform, memory_stats=lambda: {"bytes_limit": memory})
-    group = SimpleNamespace(state_bytes=10**4, convolves=False, working_bytes=10**6)
+    group = SimpleNamespace(state_bytes=10**4, one_lane_on_cpu=False, working_bytes=10**6)
     assert jaxcl.engine.devices.chunk_width(group, 1000, [device] * threads) == width
 
 
@@ -245,3 +258,30 @@ assert before.items() <= jax.config.values.items()
 jax.config.update("jax_num_cpu_devices", 2)  # refused once a backend has started
 print(len(jax.devices("cpu")))"""
     assert python(code).strip() == "2"
+
+
+def test_no_factorisation_is_batched_over_lanes_on_a_cpu_where_that_can_hang():
+    class Whitening(jaxcl.Strategy):
+        def penalty(self, state, params):
+            return jax.numpy.linalg.svdvals(params["layers"][0]["kernel"]).sum()
+
+    def group_of(method):
+        cells = jaxcl.build.build_experiment(config({}, method, seeds=7)).cells
+        return jaxcl.engine.groups.make_groups([cells[0].setup])[0]
+
+    assert group_of(Whitening()).one_lane_on_cpu and not group_of(PathIntegral()).one_lane_on_cpu
+    programs = [jax.jit(jax.vmap(effective_rank)).trace(np.ones((7, 4, 3), np.float32))]
+    for group in map(group_of, ("gem", "streaming_lda")):
+        lanes, steps = (
+            group.lanes(group.runs, [setup.plan(seed) for setup, seed in group.runs]),
+            np.zeros(7, np.int32),
+        )
+        carry = training.start.eval_shape(group.program, lanes, group.source)
+        programs.append(training.train_segment.trace(group.program, lanes, group.source, carry, steps, steps))
+    for program in programs:
+        calls = [
+            line
+            for line in program.lower(lowering_platforms=("cpu",)).as_text().splitlines()
+            if "@lapack" in line
+        ]
+        assert calls and not any("tensor<7x" in line for line in calls)

@@ -35,8 +35,9 @@ def workers() -> list[jax.Device]:
 def chunk_width(group: Group, runs: int, threads: list[jax.Device]) -> int:
     """A guess at the widest chunks that suit the device, evened out so that threads finish together."""
     if threads[0].platform == "cpu":
-        # One lane's feature maps fill the caches already.
-        most = 1 if group.convolves else min(CPU_STATE_BYTES // max(group.state_bytes, 1), CPU_MOST_LANES)
+        most = (
+            1 if group.one_lane_on_cpu else min(CPU_STATE_BYTES // max(group.state_bytes, 1), CPU_MOST_LANES)
+        )
     else:
         most = min(
             memory(threads[0]) // (CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,7 @@ SHARE_PROGRAM_BELOW = 10**9
 SEGMENT_ROWS = 8192
 SEGMENT_LOGITS = 2**19
 BLOCK_ROWS = 256
+FACTORISATION = re.compile(r"= (cholesky|eigh?|geq\w+|householder_product|lu|qr|schur|svd|tri\w+_solve)\b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +68,13 @@ class Group:
         )
         self.program = _program(setups[0], owner)
         # Uncompiled, the hooks are to see values and never tracers.
-        self.carry_shapes = None if uncompiled() else self._rehearse()
+        self.carry_shapes: Carry | None
+        self.carry_shapes, factorises = (None, False) if uncompiled() else self._rehearse()
         state = jax.tree.leaves(self.carry_shapes)
         self.state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in state)
-        # A convolution's kernel has four axes behind that of the lanes.
-        self.convolves = any(leaf.ndim > 4 for leaf in state)
+        # Feature maps fill the caches already; a convolution's kernel has four axes behind that of the lanes.
+        # A user's factorisation would hang under vmap, as `control.by_lapack` explains.
+        self.one_lane_on_cpu = factorises or any(leaf.ndim > 4 for leaf in state)
 
     @property
     def working_bytes(self) -> int:
@@ -96,16 +100,23 @@ class Group:
         contexts = stream.contexts._replace(changes=stream.contexts.changes.filled_like(self._changes))
         return dataclasses.replace(stream, form=self._form, contexts=contexts)
 
-    def _rehearse(self) -> Carry:
-        """Traces one lane, so that a mistake shows before anything compiles. Gives its carry's shapes."""
+    def _rehearse(self) -> tuple[Carry, bool]:
+        """Traces one lane, so that a mistake shows before anything compiles.
+
+        Gives its carry's shapes, and whether a user's code factorises a matrix.
+        """
         lanes = self.lanes(self.runs[:1], [self.runs[0][0].sample])
         carry, logits = testing.start_and_predict.eval_shape(self.program, lanes, self.source)
         if logits.shape[2:] != (self._form.problem.outputs,):
             raise InputError(f"The predictor must give logits [rows, {self._form.problem.outputs}].")
-        if self.program.owner:
-            steps = np.zeros(1, np.int32)
-            training.train_segment.eval_shape(self.program, lanes, self.source, carry, steps, steps)
-        return carry
+        if not self.program.owner:
+            return carry, False
+        steps = np.zeros(1, np.int32)
+        traces = (
+            testing.start_and_predict.trace(self.program, lanes, self.source),
+            training.train_segment.trace(self.program, lanes, self.source, carry, steps, steps),
+        )
+        return carry, any(FACTORISATION.search(str(each.jaxpr)) for each in traces)
 
 
 def make_groups(setups: Sequence[Setup]) -> list[Group]:

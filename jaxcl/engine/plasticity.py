@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxcl.control import by_lapack
 from jaxcl.engine.lane import Carry, Program
 from jaxcl.engine.training import over_lanes
 from jaxcl.learners.classifier import Classifier
@@ -39,5 +40,5 @@ def measure(
 
 def effective_rank(matrix: Array) -> Array:
     """exp of the entropy of the singular values' shares (Roy and Vetterli 2007); 0 for a zero matrix."""
-    values = jnp.linalg.svd(jnp.nan_to_num(matrix, posinf=0, neginf=0), compute_uv=False)
+    values = by_lapack(jnp.linalg.svdvals, jnp.nan_to_num(matrix, posinf=0, neginf=0))
     return jnp.where(values.any(), jnp.exp(jax.scipy.special.entr(values / values.sum()).sum()), 0)

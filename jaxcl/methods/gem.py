@@ -9,6 +9,7 @@ import optax
 from jax import Array, lax
 from pydantic import Field, NonNegativeFloat
 
+from jaxcl.control import by_lapack
 from jaxcl.errors import InputError
 from jaxcl.learners.exemplars import TaskSample
 from jaxcl.learners.learner import State
@@ -99,7 +100,7 @@ def _nonnegative_minimum(quadratic: Array, linear: Array) -> Array:
         turn, free, wrong, _ = loop
         free ^= jnp.arange(size) == jnp.argmax(wrong)
         system = jnp.where(free[:, None] & free, quadratic, jnp.eye(size, dtype=linear.dtype))
-        v = jnp.linalg.solve(system, jnp.where(free, -linear, 0))
+        v = by_lapack(jnp.linalg.solve, system, jnp.where(free, -linear, 0))
         return turn + 1, free, jnp.where(free, v, quadratic @ v + linear) < 0, v
 
     # Only rounding can make it cycle, between points that are equal within that rounding.

@@ -9,6 +9,7 @@ from jax import Array
 from pydantic import Field
 
 from jaxcl.batch import Inputs
+from jaxcl.control import by_lapack
 from jaxcl.learners.exemplars import label_means
 from jaxcl.learners.learner import Arrival, Learner, Need, Predictor, World
 from jaxcl.losses import ranked_last
@@ -80,8 +81,8 @@ class StreamingLDA(NearestMean):
         # On large features the shrinkage would vanish in rounding, and the matrix be singular.
         covariance += jnp.diag(jnp.maximum(self.shrinkage, 1e-5 * jnp.diag(covariance)))
         with jax.default_matmul_precision("highest"):
-            return jax.scipy.linalg.cho_solve(
-                jax.scipy.linalg.cho_factor(covariance, lower=True), vectors.T
+            return by_lapack(
+                lambda a, b: jax.scipy.linalg.solve(a, b, assume_a="pos"), covariance, vectors.T
             ).T
 
 

@@ -40,7 +40,7 @@ class MAS(Strategy):
     Aljundi et al. 2018, "Memory aware synapses".
     """
 
-    strength: NonNegativeFloat = 1.0
+    strength: NonNegativeFloat = 0.01
 
     def init(self, view: View) -> Anchor:
         return Anchor.loose(view.params)
@@ -69,7 +69,7 @@ class SI(Strategy):
     through synaptic intelligence".
     """
 
-    strength: NonNegativeFloat = 1.0
+    strength: NonNegativeFloat = 0.1
     """c."""
     damping: PositiveFloat = 0.1
     """ξ."""
