@@ -12,6 +12,7 @@ from support import assert_close, blobs, config, flat, simulate
 
 import jaxcl
 from jaxcl import randomness
+from jaxcl.config import read_config
 from jaxcl.learners.augment import augmented
 from jaxcl.models import Network, UserModel
 from jaxcl.models.network import Training
@@ -197,7 +198,7 @@ def test_a_config_names_a_model_and_its_weights_beside_itself(tmp_path):
 
     def params(lines):
         (tmp_path / "c.toml").write_text(f"[model]\n{lines}")
-        return simulate(config(train={"learning_rate": 0.0}) | jaxcl.config.read_config(tmp_path / "c.toml"))[
+        return simulate(config(train={"learning_rate": 0.0}) | read_config(tmp_path / "c.toml"))[
             0
         ].state.params
 
