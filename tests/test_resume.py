@@ -134,7 +134,7 @@ def test_a_full_disk_under_orbax_leaves_the_earlier_checkpoints(tmp_path, unbrok
 
     def full(action, *arguments):
         if action == "save":
-            raise ValueError("RESOURCE_EXHAUSTED: No space left on device")
+            raise ValueError(f"RESOURCE_EXHAUSTED: Error writing [os_error_code='{errno.ENOSPC}']")
         return real(action, *arguments)
 
     with (

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import os
+import re
 import shutil
 import threading
 import uuid
@@ -86,7 +88,10 @@ class Checkpoints:
                 files.write_packed(place / NOTE, note)
             except (OSError, ValueError) as error:
                 shutil.rmtree(place, ignore_errors=True)
-                # TensorStore, under Orbax, reports a full disk as a ValueError.
+                # TensorStore, under Orbax, reports a full disk as a ValueError that quotes the code.
+                code = re.search(r"os_error_code='(\d+)'", str(error))
+                if code:
+                    raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
                 raise error if isinstance(error, OSError) else OSError(f"{error!s:.200}") from None
             self._remove([each for each in self.known if set(each.runs) <= set(runs)][1:])
             self.known.insert(0, saved)
@@ -128,8 +133,17 @@ def _with_orbax(action: str, place: Path, *arguments: Any) -> Any:
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
     )
     handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-        return getattr(checkpointer, action)(place.absolute(), *arguments)
+    # Orbax logs each failure with its traceback, besides raising it.
+    logging.getLogger("absl").addFilter(_has_no_traceback)
+    try:
+        with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            return getattr(checkpointer, action)(place.absolute(), *arguments)
+    finally:
+        logging.getLogger("absl").removeFilter(_has_no_traceback)
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info
 
 
 def _digest(content: np.ndarray) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxcl.errors import InputError
@@ -35,9 +34,12 @@ def winners(
             )
         score = next(name for name in SCORES[by] if name in trials.runs and sound[0][1][name].notna().all())
         means = [runs[score].mean() for _, runs in sound]
-        place = int(np.argmax(SCORES[by][score] * np.array(means)))
+        # Accuracies on a small validation set are often equal, and then the loss decides.
+        losses = [runs["final_loss"].mean() if by == "final" else 0 for _, runs in sound]
+        merits = [(SCORES[by][score] * mean, -loss) for mean, loss in zip(means, losses, strict=True)]
+        place = merits.index(max(merits))
         best[contest] = cell = sound[place][0]
-        tied = [each for (each, _), mean in zip(sound, means, strict=True) if mean == means[place]]
+        tied = [each for (each, _), merit in zip(sound, merits, strict=True) if merit == merits[place]]
         settled = [
             path for path in cell.tuned if all(each.chosen.get(path) == cell.chosen[path] for each in tied)
         ]
