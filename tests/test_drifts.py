@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import ndimage, stats
 from support import assert_close, blobs, config, held_out, plan_of, play, simulate
 
@@ -89,6 +90,13 @@ def test_rotation_agrees_with_scipy(shape):
                 ndimage.rotate(images, angle, (1, 2), reshape=False, order=1, mode="grid-constant"),
                 1e-4,
             )
+
+
+def test_nearest_rotation_agrees_with_pillow():
+    angles, data = [0.0, 31.0, 90.0, 137.5], blobs(shape=(8, 10))
+    plan = plan_of({"kind": "rotated", "angles": angles, "interpolation": "nearest"}, data)
+    for angle, x in zip(angles, by_context(play(plan), "x"), strict=True):
+        assert_close(x, [np.array(Image.fromarray(each).rotate(angle)) for each in data["x_train"]])
 
 
 def test_angles_are_even_or_drawn_by_the_seed():

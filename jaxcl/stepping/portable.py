@@ -63,7 +63,7 @@ def exported(
         ),
         "scaler": carry.scaler and (carry.scaler, source.standardize),
         "criterion": criterion and jax.tree.map(lambda table: table[visits.context[-1]], criterion),
-        "changes": Changes(angle=own.angle, contrast=own.contrast, permutation=own.permutation),
+        "changes": own._replace(teacher=None, noise=None, criterion=None),
     }
     about = {
         "settings": {name: settings[name] for name in ("method", "model", "train")},

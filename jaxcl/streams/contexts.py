@@ -43,6 +43,8 @@ class Changes(NamedTuple):
     teacher: Table | None = None
     """[context, features + 1]: the weights and bias that label generated inputs."""
     angle: Table | None = None
+    nearest: Table | None = None
+    """Whether a rotation takes the nearest pixel instead of mixing four."""
     contrast: Table | None = None
     noise: Table | None = None
     permutation: Table | None = None

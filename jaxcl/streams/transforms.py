@@ -11,7 +11,7 @@ from jaxcl.streams.contexts import Changes
 def transform(shape: tuple[int, ...], x: Array, changes: Changes, noise_key: Array) -> Array:
     """Applies one context's changes to one flattened input."""
     if changes.angle is not None:
-        x = rotate(x.reshape(shape), changes.angle).ravel()
+        x = rotate(x.reshape(shape), changes.angle, changes.nearest).ravel()
     if changes.contrast is not None:
         x = changes.contrast * x + (1 - changes.contrast) * x.mean()
     if changes.noise is not None:
@@ -21,8 +21,8 @@ def transform(shape: tuple[int, ...], x: Array, changes: Changes, noise_key: Arr
     return x
 
 
-def rotate(image: Array, degrees: Array) -> Array:
-    """Turns [height, width, ...] anticlockwise about its centre: bilinear, with zeros outside."""
+def rotate(image: Array, degrees: Array, nearest: Array | None) -> Array:
+    """Turns [height, width, ...] anticlockwise about its centre, with zeros outside."""
     height, width = image.shape[:2]
     down, right = np.indices((height, width), np.float32).reshape(2, -1)
     down, right = down - (height - 1) / 2, right - (width - 1) / 2
@@ -33,6 +33,8 @@ def rotate(image: Array, degrees: Array) -> Array:
     )
     row = jnp.clip(cos * down + sin * right + (height + 1) / 2, 0, height + 1)
     column = jnp.clip(cos * right - sin * down + (width + 1) / 2, 0, width + 1)
+    if nearest is not None:
+        row, column = (jnp.where(nearest, jnp.round(each), each) for each in (row, column))
     corner = row.astype(jnp.int32) * (width + 3) + column.astype(jnp.int32)
     below, beside = (row - jnp.floor(row))[:, None], (column - jnp.floor(column))[:, None]
 

@@ -44,6 +44,8 @@ class Rotated(Drift):
     angles: Literal["even", "random"] | Annotated[tuple[float, ...], Field(min_length=1)] = "even"
     """Degrees: evenly spaced from 0 to below max_angle, drawn from that range by the seed, or listed."""
     max_angle: float = 180.0
+    interpolation: Literal["bilinear", "nearest"] = "bilinear"
+    """Nearest is torchvision's default."""
 
     def check(self) -> None:
         if isinstance(self.angles, tuple) and "max_angle" in self.model_fields_set:
@@ -65,6 +67,8 @@ class Rotated(Drift):
             even = np.arange(stages.count) / stages.count
             angles = self.max_angle * (even if self.angles == "even" else rng.random(stages.count))
         draft.change("angle", angles[stages.of])
+        if self.interpolation == "nearest":
+            draft.change("nearest", np.ones(len(stages.of)))
 
 
 class Noise(Drift):
