@@ -1,88 +1,23 @@
-"""Times jaxcl beside tuned PyTorch and Avalanche on replay with three MLPs, and prints a Markdown table."""
+"""Times jaxcl beside tuned PyTorch, Avalanche and River on every workload, and prints Markdown tables."""
 
 import argparse
-import dataclasses
-import json
-import math
+import contextlib
+import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import venv
+from collections.abc import Iterator
 from pathlib import Path
 
-import joblib
-import numpy as np
-from sides.job import Job, Timing
+from contest import Outcome, contest
+from servers import KEEP_FREED_MEMORY, command_seconds, peer_python, started
+from workloads import WORKLOADS
 
-import jaxcl
-
-HERE = Path(__file__).parent
-WORKLOADS = (([100, 100], 10), ([256, 256], 32), ([400, 400], 128))
-TARGET_OVER_PEERS = 1.8
-TARGET_OVER_AVALANCHE_AT_BATCH_10 = 15
-
-
-def peer_python(on_gpu: bool) -> str:
-    """The peers' own environment, made or completed on the way."""
-    folder = HERE.parent / ".venv-peers"
-    if not folder.exists():
-        venv.create(folder, with_pip=True)
-    python = str(folder / "bin" / "python")
-    wanted = (HERE / "peers.txt").read_text().split()
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted[: 1 if on_gpu else None]], check=True)
-    return python
-
-
-def measure(python: str, side: str, job: Job) -> Timing:
-    """Runs one side in a process of its own. `finished_at` becomes the time since that process began."""
-    started = time.time()
-    command = [python, str(HERE / "sides" / f"with_{side}.py"), json.dumps(dataclasses.asdict(job))]
-    finished = subprocess.run(command, capture_output=True, text=True)
-    if finished.returncode:
-        sys.exit(f"{side} failed:\n{finished.stderr}")
-    timing = Timing(**json.loads(finished.stdout.splitlines()[-1]))
-    print(f"  {side} {describe(job)}: {timing.seconds_per_run:.4f} s per run", file=sys.stderr)
-    return dataclasses.replace(timing, finished_at=timing.finished_at - started)
-
-
-def torch_variants(job: Job) -> list[Job]:
-    """A plain loop on each core; all seeds stacked; that compiled; and a compiled stack on each core."""
-    stacked = [dataclasses.replace(job, stack=job.seeds, compiled=compiled) for compiled in (False, True)]
-    if job.device != "cpu":
-        return stacked
-    per_core = dataclasses.replace(job, processes=min(joblib.cpu_count(), job.seeds))
-    stacks = sorted({min(width, job.seeds // per_core.processes) for width in (2, 4, 8)})
-    return [per_core, *stacked, *(dataclasses.replace(per_core, stack=n, compiled=True) for n in stacks)]
-
-
-def describe(job: Job) -> str:
-    parts = {"compiled": job.compiled, f"stacks of {job.stack}": job.stack > 1, "per core": job.processes > 1}
-    return ", ".join(name for name, holds in parts.items() if holds)
-
-
-def median(timings: list[Timing]) -> Timing:
-    return Timing(*map(statistics.median, zip(*map(dataclasses.astuple, timings), strict=True)))
-
-
-def compare(job: Job, peers: str, repeats: int) -> dict[str, tuple[int, Timing]]:
-    """Each side's seeds and timing. PyTorch's best form and jaxcl take turns, to meet the same noise."""
-    forms = [(variant, measure(peers, "torch", variant)) for variant in torch_variants(job)]
-    (best, _), *others = sorted(forms, key=lambda form: form[1].seconds_per_run)
-    turns = [(measure(sys.executable, "jaxcl", job), measure(peers, "torch", best)) for _ in range(repeats)]
-    ours, theirs = (median(list(side)) for side in zip(*turns, strict=True))
-    sides = {"jaxcl": (job.seeds, ours), f"PyTorch ({describe(best)})": (job.seeds, theirs)}
-    sides |= {f"PyTorch ({describe(variant)}), once": (job.seeds, timing) for variant, timing in others}
-    if job.device == "cpu":
-        sides["Avalanche"] = (2, measure(peers, "avalanche", dataclasses.replace(job, seeds=2)))
-    return sides
-
-
-def export(source: str, file: Path) -> None:
-    dataset = jaxcl.Data(source=source).load()
-    x, y, test = dataset.x, dataset.y, dataset.is_test
-    np.savez(file, x_train=x[~test], y_train=y[~test], x_test=x[test], y_test=y[test])
+EXTRAS = ("one-seed", "other-shape", "choices")
+OVER_PEERS, IN_GEOMETRIC_MEAN, OVER_AVALANCHE_AT_BATCH_10 = 2, 3, 15
+HELP_SECONDS, THOUSAND_RUNS_ON_A_GPU_SECONDS = 0.5, 3
 
 
 def backend() -> str:
@@ -91,43 +26,118 @@ def backend() -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="fashion_mnist", help="a name or folder of 10-class uint8 images")
-    parser.add_argument("--seeds", type=int, help="runs on each side: 16 on a CPU, 256 on a GPU")
-    parser.add_argument("--repeats", type=int, default=3, help="timings whose median is reported")
-    parser.add_argument("--peer-python", help="an interpreter that has the peers already")
-    arguments = parser.parse_args()
-    on_gpu = backend() == "gpu"
-    peers, seeds = arguments.peer_python or peer_python(on_gpu), arguments.seeds or (256 if on_gpu else 16)
+def line(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
 
-    rows, ratios, misses = [], [], []
-    with tempfile.TemporaryDirectory() as folder:
-        export(arguments.data, data := Path(folder) / "data.npz")
-        for hidden, batch in WORKLOADS:
-            name = f"{'-'.join(map(str, hidden))}, {batch}"
-            print(name, file=sys.stderr)
-            sides = compare(
-                Job(str(data), hidden, batch, seeds, "cuda" if on_gpu else "cpu"), peers, arguments.repeats
+
+def steady_rows(name: str, outcome: Outcome) -> Iterator[str]:
+    for side, timing in ({"jaxcl": outcome.ours} | outcome.peers).items():
+        is_ours, seconds = side == "jaxcl", timing.seconds_per_run
+        compiling = outcome.compile_seconds if is_ours else timing.compile_seconds
+        yield line(
+            f"{name} ({outcome.runs})" * is_ours,
+            side,
+            f"{seconds:.3g}",
+            "" if is_ours else f"{seconds / outcome.ours.seconds_per_run:.2f}",
+            f"{outcome.floor.seconds_per_run / seconds:.0%}",
+            f"{compiling:.1f}" if compiling else "",
+            f"{timing.process_seconds:.1f}",
+            f"{timing.peak_bytes / 1e9:.2f}",
+            f"{100 * timing.accuracy:.1f}",
+        )
+
+
+def other_row(name: str, outcome: Outcome) -> str:
+    one = outcome.one_seed
+    single = (
+        (f"{one['command']:.1f}", f"{one['jaxcl']:.3g}", f"{one['torch'] / one['jaxcl']:.2f}")
+        if one
+        else [""] * 3
+    )
+    shape = f"{outcome.other_shape:.2f}" if outcome.other_shape else ""
+    return line(name, f"{outcome.command_seconds:.1f}", *single, shape)
+
+
+def print_tables(outcomes: dict[str, Outcome]) -> None:
+    headers = ("s per run", "× jaxcl", "Of floor", "Compile s", "Process s", "Peak GB", "Accuracy %")
+    print(line("Workload (runs)", "Side", *headers), "|---|---|" + "--:|" * len(headers), sep="\n")
+    print(*(row for each in outcomes.items() for row in steady_rows(*each)), sep="\n")
+    headers = ("Command s", "1 seed: cold command s", "`jaxcl.run` s", "PyTorch ×", "Other shape: PyTorch ×")
+    print("", line("Workload", *headers), sep="\n")
+    print("|---|--:|--:|--:|--:|--:|", *(other_row(*each) for each in outcomes.items()), "", sep="\n")
+    for name, outcome in outcomes.items():
+        for choice, ratio in outcome.choices.items():
+            print(f"{name} with {choice} takes {ratio:.2f}× the time.")
+
+
+def misses(outcomes: dict[str, Outcome], on_gpu: bool) -> Iterator[str]:
+    yield from (f"{name}: {each.ratio:.2f}×" for name, each in outcomes.items() if each.ratio < OVER_PEERS)
+    if first := outcomes.get(WORKLOADS[0].name):
+        ours, avalanche = first.ours.seconds_per_run, first.peers.get("Avalanche")
+        if avalanche and avalanche.seconds_per_run < OVER_AVALANCHE_AT_BATCH_10 * ours:
+            yield f"under {OVER_AVALANCHE_AT_BATCH_10}× Avalanche at batch 10"
+        if avalanche and first.one_seed.get("command", 0) > avalanche.process_seconds:
+            yield "a cold run of one seed is slower than Avalanche's"
+        if on_gpu and 1000 * ours > THOUSAND_RUNS_ON_A_GPU_SECONDS:
+            yield f"1,000 runs take {1000 * ours:.1f} s"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="a regular expression for the workloads' names")
+    parser.add_argument("--repeats", type=int, help="turns at most: 3 on a CPU, 1 on a GPU")
+    parser.add_argument(
+        "--extras", nargs="*", choices=EXTRAS, help="the first two on a CPU, the last on a GPU"
+    )
+    parser.add_argument("--no-avalanche", action="store_true")
+    parser.add_argument("--peer-python", help="an interpreter that has the peers already")
+    streams = Path(os.environ.get("JAXCL_DATA_DIR", "."), "streams")
+    parser.add_argument("--electricity", default=str(streams / "electricity.csv"), help="the Elec2 table")
+    for name in ("mnist", "fashion_mnist"):
+        parser.add_argument(f"--{name.replace('_', '-')}", default=name, help="another source in its place")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments, on_gpu, outcomes = parse_arguments(), backend() == "gpu", dict[str, Outcome]()
+    chosen = [each for each in WORKLOADS if re.search(arguments.only, each.name, re.IGNORECASE)]
+    extras = set((EXTRAS[2:] if on_gpu else EXTRAS[:2]) if arguments.extras is None else arguments.extras)
+    peers = arguments.peer_python or peer_python(on_gpu)
+    # The sides share a GPU.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        jobs = [
+            each.job(getattr(arguments, each.data), Path(folder), "cuda" if on_gpu else "cpu")
+            for each in chosen
+        ]
+        sides = {"torch": stack.enter_context(started(peers, "torch", **KEEP_FREED_MEMORY))}
+        sides["floor"] = stack.enter_context(started(sys.executable, "floor"))
+        for workload, job in zip(chosen, jobs, strict=True):
+            print(workload.name, file=sys.stderr)
+            outcome = contest(workload, job, sides, arguments.repeats or (1 if on_gpu else 3), extras)
+            others = ["Avalanche"] * (not arguments.no_avalanche) + ["River"] * (
+                workload.data == "electricity"
             )
-            ratio = {
-                side: t.seconds_per_run / sides["jaxcl"][1].seconds_per_run for side, (_, t) in sides.items()
-            }
-            rows += [
-                f"| {name} | {side} | {t.seconds_per_run:.3g} | {ratio[side]:.2f} | {t.compile_seconds:.1f} "
-                f"| {t.finished_at:.1f} ({count}) | {t.peak_bytes / 1e9:.2f} | {t.accuracy:.1%} |"
-                for side, (count, t) in sides.items()
-            ]
-            ratios.append(min(value for side, value in ratio.items() if side != "jaxcl"))
-            if ratios[-1] < TARGET_OVER_PEERS:
-                misses.append(f"{name}: under {TARGET_OVER_PEERS}× the fastest peer")
-            if batch == 10 and ratio.get("Avalanche", math.inf) < TARGET_OVER_AVALANCHE_AT_BATCH_10:
-                misses.append(f"{name}: under {TARGET_OVER_AVALANCHE_AT_BATCH_10}× Avalanche")
-    print("| MLP, batch | Side | s per run | × jaxcl | Compile s | Process s (runs) | Peak GB | Accuracy |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|", *rows, sep="\n")
-    print(f"\nGeometric mean over the fastest peer: {statistics.geometric_mean(ratios):.2f}×")
-    if misses:
-        sys.exit("Targets missed: " + "; ".join(misses))
+            for name in [] if on_gpu else others:
+                with started(peers, name.lower(), **KEEP_FREED_MEMORY) as side:
+                    outcome.peers[name] = side(job)
+            print(
+                *steady_rows(workload.name, outcome),
+                other_row(workload.name, outcome),
+                sep="\n",
+                file=sys.stderr,
+            )
+            outcomes[workload.name] = outcome
+    print_tables(outcomes)
+    mean = statistics.geometric_mean(each.ratio for each in outcomes.values())
+    helping = statistics.median(command_seconds("--help") for _ in range(5))
+    print(f"Geometric mean over the fastest peer: {mean:.2f}×.")
+    print(f"Matmul peak: {outcome.floor.flops / 1e9:,.0f} GFLOP/s.")
+    print(f"`jaxcl --help` takes {helping:.2f} s.")
+    missed = list(misses(outcomes, on_gpu))
+    missed += ["the geometric mean"] * (mean < IN_GEOMETRIC_MEAN) + ["--help"] * (helping > HELP_SECONDS)
+    if missed:
+        sys.exit("Targets missed: " + "; ".join(missed))
 
 
 if __name__ == "__main__":

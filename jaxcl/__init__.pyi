@@ -1,4 +1,4 @@
-from .api import describe, run
+from .api import describe, profile, run
 from .batch import Batch, Inputs, Problem
 from .contract import Contract
 from .data import Data
@@ -144,5 +144,6 @@ __all__ = [
     "distillation",
     "join_hosts",
     "load",
+    "profile",
     "run",
 ]

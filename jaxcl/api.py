@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from jaxcl.build import build_experiment
 from jaxcl.conduct import conduct
 from jaxcl.config import read_config
 from jaxcl.experiment import Experiment
+from jaxcl.profiling import profile_of
 from jaxcl.results.results import Results
 from jaxcl.sweeps.job import cards
 
@@ -68,6 +71,21 @@ def run(
 def describe(config: Config = None, **sections: Any) -> list[dict[str, Any]]:
     """The card of each scenario: its contexts, drifts, annotation and assumptions. Takes what `run` takes."""
     return cards(_experiment(config, **sections))
+
+
+def profile(
+    config: Config = None,
+    *,
+    trace: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **sections: Any,
+) -> pd.DataFrame:
+    """What one run of each method costs, and as NAME_ratio beside fine-tuning. Takes what `run` takes.
+
+    With `trace`, a JAX profiler trace of each method is written under that folder.
+    """
+    folder = None if trace is None else Path(trace).expanduser()
+    return profile_of(_experiment(config, **sections), folder, progress=progress)
 
 
 def _experiment(config: Config, **sections: Any) -> Experiment:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 
+from jaxcl.engine.cache import kept_programs
 from jaxcl.errors import InputError
 from jaxcl.experiment import Experiment
 from jaxcl.results import store
@@ -36,8 +37,7 @@ def conduct(
         experiment = build()
         if debug and stored:
             raise InputError("Debug mode stores nothing. Leave out the folder.")
-        if debug:
-            stack.enter_context(jax.disable_jit())
+        stack.enter_context(jax.disable_jit() if debug else kept_programs())
         if hosts.count > 1 and not stored:
             raise InputError("Several hosts need a folder that all of them see. Give one with out=...")
         # Any candidate may win, so all are checked before the first trial.

@@ -39,7 +39,7 @@ _SETTINGS = ("method", "train", "model", "evaluation")
 Chosen = dict[tuple[str, ...], Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cell:
     """One scenario, one method and one choice of the swept values, under every seed."""
 

@@ -1,6 +1,7 @@
 import os
 
 import jax
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -13,3 +14,11 @@ if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 jax.jit(lambda: 0)()
 del os.environ["XLA_FLAGS"]
+
+# Tests here count compilations, and those in other processes must not write to the developer's cache.
+jax.config.update("jax_enable_compilation_cache", False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

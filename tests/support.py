@@ -4,6 +4,8 @@ import contextlib
 import functools
 import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -154,3 +156,15 @@ def started_runs():
 
     with mock.patch("jaxcl.engine.runner.run_chunk", counting):
         yield started
+
+
+def python(code, **environment):
+    finished = subprocess.run(
+        [sys.executable, "-c", code],
+        capture_output=True,
+        text=True,
+        cwd=ROOT / "tests",
+        env=os.environ | environment,
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout

@@ -57,6 +57,15 @@ def test_run_prints_a_table_and_stores_what_python_gives(cli):
     assert status == 2 and "different experiment" in error
 
 
+def test_profile_prints_each_cost_beside_that_of_fine_tuning(cli):
+    status, out, _ = cli("profile", "in/c.toml", "--set", 'methods.all.kind="ewc"')
+    assert status == 0 and "[bold]split\\x1b" in out
+    # 110 weights, and for EWC their importance and centre.
+    assert re.search(r"finetune +440 B 1.00×", out) and re.search(r"all +1.32 kB 3.00×", out)
+    status, _, error = cli("profile", "in/c.toml", "--trace", "in/c.toml")
+    assert status == 2 and "cannot be written" in error
+
+
 def test_a_strategy_is_found_beside_its_config(cli):
     methods = ["--set", "methods.own.strength=0.3", "--set", "train.epochs=1", "--set", "seeds=1"]
     assert cli("run", ROOT / "experiments" / "own_strategy.toml", "--out", "own", *methods)[0] == 0

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import (
-    ROOT,
     PathIntegral,
     assert_close,
     assert_same_metrics,
@@ -18,6 +14,7 @@ from support import (
     config,
     flat,
     play,
+    python,
     simulate,
 )
 
@@ -222,18 +219,6 @@ def test_a_folder_with_no_work_in_it_is_free(tmp_path, monkeypatch):
         jaxcl.run(config(method="replay"), out=tmp_path)
     monkeypatch.undo()
     assert len(jaxcl.run(config(), out=tmp_path).runs) == 1
-
-
-def python(code, **environment):
-    finished = subprocess.run(
-        [sys.executable, "-c", code],
-        capture_output=True,
-        text=True,
-        cwd=ROOT / "tests",
-        env=os.environ | environment,
-    )
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
 
 
 def test_several_devices_share_the_work_and_give_the_same_results(tmp_path):

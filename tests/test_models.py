@@ -294,3 +294,19 @@ def test_a_user_s_model_whose_helper_changes_between_calls_is_not_run_stale():
         logits = jaxcl.Stepper(jaxcl.Finetune(), [6], 6, model=Own()).logits(x)
         assert np.allclose(losses, np.log(6)) == np.allclose(logits, 0) == expected
         last[0] = jnp.zeros_like
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"hidden": [8]},
+        {"kind": "cnn", "channels": [4, 4]},
+        lambda _, outputs, rngs: nnx.Sequential(lambda x: x[:, 0], nnx.Linear(8, outputs, rngs=rngs)),
+        linen.Sequential([lambda x: x[:, 0], linen.Dense(6)]),
+    ],
+)
+def test_bfloat16_rounds_the_products_inputs_and_keeps_the_weights_in_float32(model):
+    settings = config({"steps": 3}, train={"precision": {"sweep": ["float32", "bfloat16"]}}, model=model)
+    exact, rounded = (flat(each.state.params) for each in simulate(settings | {"data": blobs(shape=(8, 8))}))
+    assert rounded.dtype == np.float32
+    assert 2**-16 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 2**-4

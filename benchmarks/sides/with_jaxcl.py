@@ -1,34 +1,44 @@
-"""jaxcl's side: a whole `jaxcl.run` call on a loaded dataset, cold and then warm."""
+"""jaxcl's side: a whole `jaxcl.run` call on a loaded dataset, with new seeds each time."""
 
-from job import Job, Timing, now, peak_bytes
+import contextlib
+import functools
+import itertools
+from typing import Any
+from unittest import mock
+
+import jax
+from job import Job, Timing, now, peak_bytes, serve
 
 import jaxcl
 
+CALLS = itertools.count()
 
-def main() -> None:
-    job = Job.from_arguments()
-    dataset = jaxcl.Data(source=job.data).load()
 
-    def timed(seeds: range) -> tuple[float, float]:
-        start = now()
-        results = jaxcl.run(
-            data=dataset,
-            scenarios={
-                "split": jaxcl.Scenario(jaxcl.ClassIncremental(class_order="sorted"), tasks=job.tasks)
-            },
-            methods={"replay": jaxcl.Replay(capacity=job.capacity)},
-            model=jaxcl.MLP(hidden=tuple(job.hidden)),
-            train=jaxcl.Train(learning_rate=job.learning_rate, batch_size=job.batch),
-            seeds=seeds,
-            progress=False,
-        )
-        return now() - start, results.runs["pooled_accuracy"].mean()
+@functools.cache
+def loaded(**settings: str) -> Any:
+    return jaxcl.Data(**settings).load()
 
-    cold, accuracy = timed(range(job.seeds))
-    finished_at = now()
-    warm, _ = timed(range(job.seeds, 2 * job.seeds))
-    Timing(warm / job.seeds, max(cold - warm, 0), finished_at, peak_bytes(), accuracy).report()
+
+def timed(job: Job) -> Timing:
+    dataset, first = loaded(**job.config["data"]), next(CALLS) * job.seeds
+    start = now()
+    runs = jaxcl.run(job.config, data=dataset, seeds=range(first, first + job.seeds), progress=False).runs
+    seconds, counts = now() - start, runs[["flops", "state_bytes", "updates"]].mean()
+    return Timing(seconds / len(runs), runs[job.score].mean(), peak_bytes=peak_bytes(), **counts)
+
+
+def measure(job: Job) -> Timing:
+    if not job.patches:
+        return timed(job)
+    jax.clear_caches()
+    with contextlib.ExitStack() as stack:
+        for name, value in job.patches.items():
+            stack.enter_context(mock.patch(name, value))
+        timed(job)
+        return timed(job)
 
 
 if __name__ == "__main__":
-    main()
+    # Its names load on first use.
+    _ = jaxcl.run
+    serve(measure)

@@ -83,6 +83,23 @@ def describe(config: Config, overrides: Overrides = None) -> None:
         print_card(card)
 
 
+@app.command()
+def profile(
+    config: Config,
+    overrides: Overrides = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write a JAX profiler trace of each method.")
+    ] = None,
+) -> None:
+    """Show what each method costs in time, FLOPs and memory, beside fine-tuning."""
+    from jaxcl.cli.costs import print_profile
+    from jaxcl.profiling import profile_of
+
+    print_profile(profile_of(_experiment(config, overrides), trace and trace.expanduser(), progress=True))
+    if trace:
+        typer.echo(f"Traces are in {trace}")
+
+
 @app.command("list")
 def list_() -> None:
     """Show the datasets, scenarios, methods, models and presets, with their options."""

@@ -1,6 +1,7 @@
 """The host loop that takes one chunk of lanes from start to end."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,10 @@ from jaxcl.engine.groups import Group, Run
 from jaxcl.engine.lane import Carry, Lane, Program
 from jaxcl.engine.trace import Trace
 from jaxcl.learners.classifier import Classifier
+from jaxcl.learners.memory import Stored
 from jaxcl.streams.reader import Source
+
+LABEL_BYTES = 4
 
 
 class Snapshot(NamedTuple):
@@ -33,11 +37,17 @@ class Snapshot(NamedTuple):
 class Watcher:
     """What the loop tells, and lets its caller stop it by raising."""
 
+    pauses: Sequence[int] = ()
+    """Further steps at which a segment is to end."""
+
     def before(self, program: Program, lanes: Lane, source: Source, carry: Carry) -> None:
         """The lanes have started, and their first segment is next."""
 
     def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
         """A segment is done, which came to `share` runs."""
+
+    def looked(self) -> None:
+        """The lanes have reached a pause, and those that were due are tested."""
 
 
 def run_chunk(
@@ -56,7 +66,7 @@ def run_chunk(
     lanes = group.lanes([runs[at] for at in owners], [traces[at].plan for at in owners])
     lanes, program = jax.device_put(lanes, device), group.program
     totals = np.array([traces[at].plan.steps for at in owners], np.int32)
-    pauses = [traces[at].pauses for at in owners]
+    pauses = [np.union1d(traces[at].pauses, watcher.pauses) for at in owners]
     stops = np.stack(
         [np.pad(each, (0, max(map(len, pauses)) - len(each)), "edge") for each in pauses], 1
     ).astype(np.int32)
@@ -90,7 +100,10 @@ def run_chunk(
             shown = share
         live = {lane: trace for lane, trace in enumerate(traces) if number < len(pauses[lane])}
         _look(program, lanes, source, carry, done, live)
+        watcher.looked()
+    holdings = _holdings(carry, source, lanes)
     for lane, trace in enumerate(traces):
+        trace.cost |= _lane_of(holdings, lane)
         trace.final = functools.partial(_lane_of, carry, lane)
     return traces
 
@@ -112,6 +125,17 @@ def _look(
             traces[lane].measures.append(_lane_of(measures, lane))
     for lane, trace in traces.items():
         trace.diverged |= not np.asarray(finite)[lane]
+
+
+def _holdings(carry: Carry, source: Source, lanes: Lane) -> dict[str, np.ndarray]:
+    """A memory holds handles. Its examples count at the size that they have in the dataset."""
+    none, problem = np.zeros(len(carry.last_boundary), np.int64), lanes.stream.form.problem
+    parts = jax.tree.leaves(carry.state, is_leaf=lambda part: isinstance(part, Stored))
+    filled = (np.asarray(part.filled).reshape(len(none), -1) for part in parts if isinstance(part, Stored))
+    held = sum((each.sum(1) for each in filled), none)
+    example = math.prod(problem.input_shape) * (4 if source.x is None else source.x.itemsize) + LABEL_BYTES
+    state = sum(leaf.nbytes for leaf in jax.tree.leaves(carry.state)) // len(none)
+    return {"state_bytes": none + state, "stored_examples": held, "stored_bytes": held * example}
 
 
 def _lane_of(tree: Any, lane: int) -> Any:

@@ -57,16 +57,23 @@ def fitting_width(
     """At most the lanes' present number, by the compiled program's own account of its memory."""
     width, data = len(carry.last_boundary), _bytes(source)
     steps = np.zeros(width, np.int32)
-    account = (
-        training.train_segment.lower(program, lanes, source, carry, steps, steps).compile().memory_analysis()
+    per_lane = (
+        working_bytes(training.train_segment.lower(program, lanes, source, carry, steps, steps), source)
+        / width
     )
-    if account is None:
+    if math.isnan(per_lane):
         return width
-    total = account.argument_size_in_bytes + account.output_size_in_bytes + account.temp_size_in_bytes
-    per_lane = max(total - account.alias_size_in_bytes - data, 1) / width
     if width == 1:
         _check_fit(per_lane, data, device)
     return min(max(int((USABLE_SHARE * memory(device) - data) / sharers / per_lane), 1), width)
+
+
+def working_bytes(lowered: jax.stages.Lowered, source: Source) -> float:
+    """What a program takes beside the dataset, by its own account; NaN if the backend gives none."""
+    if (account := lowered.compile().memory_analysis()) is None:
+        return math.nan
+    total = account.argument_size_in_bytes + account.output_size_in_bytes + account.temp_size_in_bytes
+    return max(total - account.alias_size_in_bytes - _bytes(source), 1)
 
 
 def memory(device: jax.Device) -> int:

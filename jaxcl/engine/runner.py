@@ -61,6 +61,19 @@ def cut(pending: Sequence[tuple[Group, list[Run], int]]) -> list[Chunk]:
     return list(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_group))))
 
 
+def with_these_settings(work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work` for another thread, where it will have this one's JAX settings."""
+    settings = {name: getattr(jax.config, f"jax_{name}") for name in INHERITED_SETTINGS}
+
+    def in_thread(*arguments: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            for name, value in settings.items():
+                stack.enter_context(getattr(jax, name)(value))
+            return work(*arguments)
+
+    return in_thread
+
+
 class Runner:
     def __init__(self, journal: Journal) -> None:
         self.journal, self.threads = journal, devices.workers()
@@ -68,7 +81,6 @@ class Runner:
         self.widest: dict[Group, int] = {}
         """For the groups whose first guess was too wide."""
         self.fitted: set[tuple[Group, int]] = set()
-        self._settings = {name: getattr(jax.config, f"jax_{name}") for name in INHERITED_SETTINGS}
         self._free: queue.SimpleQueue[jax.Device] = queue.SimpleQueue()
         for device in self.threads:
             self._free.put(device)
@@ -84,7 +96,9 @@ class Runner:
             return
         with ThreadPoolExecutor(len(self.threads), "jaxcl") as pool:
             try:
-                for future in as_completed([pool.submit(self._work, *each) for each in enumerate(chunks)]):
+                for future in as_completed(
+                    [pool.submit(with_these_settings(self._work), *each) for each in enumerate(chunks)]
+                ):
                     future.result()
             finally:
                 self.stopping.set()
@@ -93,12 +107,11 @@ class Runner:
     def _work(self, number: int, chunk: Chunk) -> None:
         if self.stopping.is_set() or not self.journal.claim(number):
             return
-        with contextlib.ExitStack() as stack:
-            device = self._free.get()
-            stack.callback(self._free.put, device)
-            for name, value in self._settings.items():
-                stack.enter_context(getattr(jax, name)(value))
+        device = self._free.get()
+        try:
             self._run_in_pieces(chunk, device)
+        finally:
+            self._free.put(device)
 
     def _run_in_pieces(self, chunk: Chunk, device: jax.Device) -> None:
         """One piece, unless memory is short."""

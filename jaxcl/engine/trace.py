@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcl.engine.counting import COUNTS
 from jaxcl.engine.evaluation import Checkpoints, Evaluation, evenly
 from jaxcl.engine.lane import Carry
 from jaxcl.streams.plan import Plan
@@ -25,6 +26,8 @@ class Trace:
     tests: list[dict[str, np.ndarray]] = field(default_factory=list)
     """For each checkpoint, each score's mean on each context."""
     measures: list[dict[str, np.ndarray]] = field(default_factory=list)
+    cost: dict[str, Any] = field(default_factory=dict)
+    """The `COUNTS` so far, and at the end what the learner holds."""
     diverged: bool = False
     final: Callable[[], Carry] = field(init=False)
     """Fetches the run's last carry from the device."""
@@ -42,17 +45,20 @@ class Trace:
         return np.unique([*self.checkpoints.steps, *self.measure_steps, self.plan.steps])
 
     def so_far(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("online", "tests", "measures", "diverged")}
+        return {name: getattr(self, name) for name in ("online", "tests", "measures", "cost", "diverged")}
 
     def resume(self, so_far: dict[str, Any]) -> None:
         """From what `so_far` gave, with lists for its arrays."""
-        self.online, self.diverged = _arrays(so_far["online"]), bool(so_far["diverged"])
+        self.online, self.cost = _arrays(so_far["online"]), _arrays(so_far["cost"])
+        self.diverged = bool(so_far["diverged"])
         self.tests, self.measures = (
             [_arrays(each) for each in so_far[name]] for name in ("tests", "measures")
         )
 
     def add_online(self, first: int, scores: dict[str, np.ndarray]) -> None:
-        """Adds the scores of consecutive steps."""
+        """Adds the scores and cost of consecutive steps."""
+        for name, total in zip(COUNTS, scores.pop("cost").sum(0, np.float64), strict=True):
+            self.cost[name] = self.cost.get(name, 0) + total
         point = np.searchsorted(self.curve_steps, first + np.arange(len(scores["rows"])), side="right")
         for name, values in scores.items():
             self.online[name] = self.online.get(name, 0) + np.bincount(point, values, len(self.curve_steps))

@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from jaxcl.batch import Batch
 from jaxcl.control import Carried
+from jaxcl.engine.counting import COUNTS
 from jaxcl.engine.lane import NEVER, Carry, Lane, Program, make_world
+from jaxcl.engine.metering import metered
 from jaxcl.engine.scores import score_rows
 from jaxcl.learners.learner import Arrival
 from jaxcl.randomness import derive, shuffled
@@ -35,6 +37,13 @@ class Ahead(NamedTuple):
     """Whether a boundary follows it."""
 
 
+class Notes(NamedTuple):
+    """What a step leaves to be summed up after the segment."""
+
+    logits: Array
+    cost: Array
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def start(program: Program, lanes: Lane, source: Source) -> Carry:
     def one(lane: Lane) -> Carry:
@@ -52,7 +61,7 @@ def start(program: Program, lanes: Lane, source: Source) -> Carry:
 def train_segment(
     program: Program, lanes: Lane, source: Source, carry: Carry, first: Array, stop: Array
 ) -> tuple[Carry, dict[str, Array]]:
-    """Runs each lane's steps from `first` to `stop`, and gives their online scores [lane, step].
+    """Runs each lane's steps from `first` to `stop`, and gives their online scores and cost [lane, step].
 
     Lanes are aligned at their last step, so those that end a task there do so together. The segment
     is cut into stretches in which no lane starts, pauses or meets a boundary. Within a stretch every
@@ -72,34 +81,40 @@ def train_segment(
         return source.rows(at(place).draw.handles.example)
 
     def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        _, place, carry, logits, rows = loop
-        carry, predicted = over_lanes(functools.partial(_step, program, source))(
-            lanes, carry, at(place), rows
+        _, place, carry, notes, rows = loop
+        carry, own = over_lanes(functools.partial(_step, program, source))(lanes, carry, at(place), rows)
+        notes = jax.tree.map(
+            lambda log, own: lax.dynamic_update_index_in_dim(log, own.astype(log.dtype), place, 1), notes, own
         )
-        logits = lax.dynamic_update_index_in_dim(logits, predicted.astype(logits.dtype), place, 1)
         # Fetched a step early, rows are a plain copy whose cache misses overlap. Fused with their
         # conversion to floats, they would wait for memory one by one.
-        return ~breaks[place], place + 1, carry, logits, rows_at(place + 1)
+        return ~breaks[place], place + 1, carry, notes, rows_at(place + 1)
 
-    def end_tasks(carry: Carry, now: Ahead) -> Carry:
-        ended = over_lanes(functools.partial(_end_task, program, source))(lanes, carry, now)
-        return _choose(now.boundary, ended, carry)
+    def end_tasks(carry: Carry, spent: Array, place: Array) -> tuple[Carry, Array]:
+        now = at(place)
+        ended, cost = over_lanes(functools.partial(_end_task, program, source))(lanes, carry, now)
+        return _choose(now.boundary, ended, carry), spent.at[:, place].set(cost)
 
-    def stretch(loop: tuple[Array, Carry, Array]) -> tuple[Array, Carry, Array]:
-        begin, before, logits = loop
-        _, end, carry, logits, _ = lax.while_loop(
-            lambda loop: loop[0], step, (jnp.bool(True), begin, before, logits, rows_at(begin))
+    def stretch(loop: tuple[Array, Carry, Notes, Array]) -> tuple[Array, Carry, Notes, Array]:
+        begin, before, notes, spent = loop
+        _, end, carry, notes, _ = lax.while_loop(
+            lambda loop: loop[0], step, (jnp.bool(True), begin, before, notes, rows_at(begin))
         )
         carry = _choose(moving[:, begin], carry, before)
         if wants_boundaries:
-            now = at(end - 1)
-            carry = lax.cond(now.boundary.any(), end_tasks, lambda carry, _: carry, carry, now)
-        return end, carry, logits
+            fires = ahead.boundary[:, end - 1].any()
+            carry, spent = lax.cond(fires, end_tasks, lambda *same: same[:2], carry, spent, end - 1)
+        return end, carry, notes, spent
 
-    logits = jnp.zeros((*ahead.draw.real.shape, form.problem.outputs), jnp.float32)
+    free = jnp.zeros((*moving.shape, len(COUNTS)), jnp.float32)
+    notes = Notes(jnp.zeros((*ahead.draw.real.shape, form.problem.outputs), jnp.float32), free)
     begin = length - (stop - first).max()
-    _, carry, logits = lax.while_loop(lambda loop: loop[0] < length, stretch, (begin, carry, logits))
-    return carry, over_lanes(functools.partial(_online_scores, source))(lanes, carry, ahead, logits)
+    _, carry, notes, spent = lax.while_loop(
+        lambda loop: loop[0] < length, stretch, (begin, carry, notes, free)
+    )
+    scores = over_lanes(functools.partial(_online_scores, source))(lanes, carry, ahead, notes.logits)
+    cost = jnp.where(moving[..., None], notes.cost, 0) + jnp.where(ahead.boundary[..., None], spent, 0)
+    return carry, scores | {"cost": cost}
 
 
 def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,6 +129,7 @@ def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
+@jax.named_scope("draw")
 def _look_ahead(
     length: int, source: Source, lane: Lane, carry: Carry, first: Array, stop: Array
 ) -> tuple[Ahead, Carry]:
@@ -132,9 +148,10 @@ def _look_ahead(
     return Ahead(step, key, draw, due, due & visits.signal[visit] & (step + 1 == visits.stop[visit])), carry
 
 
+@jax.named_scope("step")
 def _step(
     program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead, rows: Array | None
-) -> tuple[Carry, Array]:
+) -> tuple[Carry, Notes]:
     handles, real, _, fresh = now.draw
     if carry.scaler is not None:
         carry = carry._replace(
@@ -143,19 +160,21 @@ def _step(
     reader = Reader(source, lane.stream, carry.scaler, rows)
     world = make_world(program, lane, source, carry, now.step, now.key)
     arrival = Arrival(reader.batch(handles, real), reader.test_inputs(handles, real), handles, fresh)
-    state, predicted = lane.learner.step(carry.state, arrival, world)
+    (state, predicted), cost = metered(lambda: lane.learner.step(carry.state, arrival, world))
     if predicted is None:
         predicted = lane.learner.predictor(carry.state, world)(arrival.as_at_test)
-    return carry._replace(state=state), predicted
+    return carry._replace(state=state), Notes(predicted, cost)
 
 
-def _end_task(program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead) -> Carry:
+@jax.named_scope("end_task")
+def _end_task(program: Program, source: Source, lane: Lane, carry: Carry, now: Ahead) -> tuple[Carry, Array]:
     stream, done = lane.stream, now.step + 1
     first = carry.last_boundary * stream.form.problem.batch_size
     stop = jnp.where(now.boundary, stream.schedule.visits.novel_stop[stream.visit_at(now.step)], first)
     past = PresentedRows(Reader(source, stream, carry.scaler), first, stop, program.fold_rows)
     world = make_world(program, lane, source, carry, done, derive(now.key, "boundary"))
-    return carry._replace(state=lane.learner.end_task(carry.state, past, world), last_boundary=done)
+    state, cost = metered(lambda: lane.learner.end_task(carry.state, past, world))
+    return carry._replace(state=state, last_boundary=done), cost
 
 
 @dataclass(frozen=True)
@@ -187,6 +206,7 @@ class PresentedRows:
         return draw.handles, draw.fresh
 
 
+@jax.named_scope("score")
 def _online_scores(source: Source, lane: Lane, carry: Carry, ahead: Ahead, logits: Array) -> dict[str, Array]:
     reader = Reader(source, lane.stream, None)
 

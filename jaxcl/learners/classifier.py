@@ -13,6 +13,7 @@ from jaxcl.batch import Inputs
 from jaxcl.errors import InputError
 from jaxcl.losses import restrict
 from jaxcl.models.network import Network, Pass, Training
+from jaxcl.models.tally import tallied
 from jaxcl.models.weights import Params
 
 
@@ -51,7 +52,7 @@ class Classifier:
             raise InputError(
                 "This method needs the model's features: the input of a last, plain dense layer."
             )
-        return self.run(inputs).fed[self.network.dense[-1].kernel]
+        return tallied(self.run(inputs).fed[self.network.dense[-1].kernel])
 
 
 def product(factors: Iterable[Array | None]) -> Any:

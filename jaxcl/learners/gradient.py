@@ -81,7 +81,8 @@ class GradientLearner(Learner):
         def hooks(name: str, at: GradientState = state) -> Iterator[tuple[Strategy, State, View]]:
             return zip(self.strategies, at.strategies, self._views(at, world, name, **known), strict=True)
 
-        known["rehearsed"] = [strategy.rehearse(own, view) for strategy, own, view in hooks("rehearse")]
+        with jax.named_scope("rehearse"):
+            known["rehearsed"] = [strategy.rehearse(own, view) for strategy, own, view in hooks("rehearse")]
         batch = concatenate(
             [stream, *(rows for rows in known["rehearsed"] if rows is not None and len(rows.x))]
         )
@@ -90,6 +91,7 @@ class GradientLearner(Learner):
             batch, lambda rows: [s.weigh(own, view, rows) for s, own, view in hooks("weigh")]
         )
 
+        @jax.named_scope("loss")
         def data_loss(params: Params) -> tuple[Array, Pass]:
             done = replace(classifier, params=params).run(batch, in_training(batch, world.key))
             masked = restrict(done.logits, self._active(state, world, stream, batch))
@@ -100,6 +102,7 @@ class GradientLearner(Learner):
                 terms.append(strategy.loss(own, view, batch, done.logits))
             return _total([scale * masked_mean(losses, weight), *terms]), done
 
+        @jax.named_scope("penalty")
         def penalty(params: Params) -> Array:
             return _total(
                 [
@@ -113,8 +116,9 @@ class GradientLearner(Learner):
         known["data_gradients"] = gradients
         if self._having("penalty"):
             gradients = jax.tree.map(jnp.add, gradients, jax.grad(penalty)(state.params))
-        for strategy, own, view in hooks("project"):
-            gradients = strategy.project(own, view, gradients)
+        with jax.named_scope("project"):
+            for strategy, own, view in hooks("project"):
+                gradients = strategy.project(own, view, gradients)
         known["gradients"] = gradients = world.train.clipped(gradients)
         masks = [strategy.freeze(own, view, batch) for strategy, own, view in hooks("freeze")]
         trainee = Trainee(state.params, state.optimizer, done.statistics)
@@ -162,7 +166,8 @@ class GradientLearner(Learner):
         problem = world.problem
         split = problem.tasks_share_labels and any(strategy.head_per_task for strategy in self.strategies)
         heads = (split and problem.tasks) or 1
-        return Network(world.model, problem.input_shape, problem.outputs, heads, world.train.freeze)
+        bfloat16 = world.train.precision == "bfloat16"
+        return Network(world.model, problem.input_shape, problem.outputs, heads, world.train.freeze, bfloat16)
 
     def _keeper(self, world: World) -> Keeper:
         memory = next(filter(None, (strategy.memory() for strategy in self.strategies)), None)
@@ -204,7 +209,8 @@ class GradientLearner(Learner):
         """Runs a hook that returns state, letting each strategy see what the earlier ones changed."""
         for at in self._having(hook):
             view = self._views(state, world, hook, **known)[at]
-            result = getattr(self.strategies[at], hook)(state.strategies[at], view, *arguments)
+            with jax.named_scope(f"{type(self.strategies[at]).__name__}.{hook}"):
+                result = getattr(self.strategies[at], hook)(state.strategies[at], view, *arguments)
             own, *changes = result if isinstance(result, Changed) else Changed(result)
             params, optimizer, statistics = (
                 old if new is None else new for old, new in zip(state, changes, strict=False)

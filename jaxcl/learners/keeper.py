@@ -36,6 +36,7 @@ class Keeper:
             return replace(self.world.fetch(entries[0], real), logits=entries[1])
         return self.world.fetch(entries, real)
 
+    @jax.named_scope("memory")
     def after_step(self, stored: Stored, arrival: Arrival, logits: Array, gradients: Any) -> Stored | None:
         # Depending on a gradient puts the write after this step's reads. XLA would otherwise copy the
         # whole memory at every step to keep them apart.
@@ -43,6 +44,7 @@ class Keeper:
         offered = replace(arrival, fresh=arrival.fresh & sound, handles=self._entry(arrival.handles, logits))
         return self.memory.offer(stored, offered, derive(self.world.key, "offer")) if self.memory else None
 
+    @jax.named_scope("memory")
     def end_task(self, stored: Stored, past: Past, classifier: Classifier) -> Stored | None:
         def sample(rows: int) -> Candidates:
             handles, real = past.sample(rows, derive(self.world.key, "candidates"))

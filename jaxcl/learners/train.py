@@ -48,6 +48,8 @@ class Train(Options):
     """Shifts each training image by up to this many pixels each way, filling with zeros."""
     flip: bool = False
     """Mirrors half of the training images from left to right."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the inputs to the model's matrix products. Weights, sums and all else stay in float32."""
 
     def __init__(self, /, *unnamed: Any, **options: Any) -> None:
         if callable(options.get("learning_rate")) and "schedule" not in options:

@@ -26,6 +26,7 @@ class Trainee(NamedTuple):
     optimizer_state: Any
     statistics: Params
 
+    @jax.named_scope("update")
     def stepped(
         self, gradients: Params, train: Train, network: Network, masks: Iterable[Params | None] = ()
     ) -> tuple["Trainee", Params]:

@@ -32,12 +32,15 @@ class Mode:
     is_frozen: Callable[[Path], bool]
     dense: Callable[[Path, int, Array, Callable[[Array], Array]], Array]
     """Runs a dense layer, given its kernel's path and output axis, its input and the layer itself."""
+    bfloat16: bool = False
 
     def call(
         self, path: Path, layer: Any, kind: type, method: Callable[..., Array], bound: inspect.BoundArguments
     ) -> Array:
         given = bound.arguments
         if kind in OUTPUT_AXIS:
+            if self.bfloat16 and layer.dot_general in (None, lax.dot_general):
+                object.__setattr__(layer, "dot_general", _dot_in_bfloat16)
             return self.dense(
                 (*path, "kernel"),
                 OUTPUT_AXIS[kind],
@@ -76,6 +79,12 @@ class Mode:
             return method(*arguments, **options)
         bound = inspect.signature(context.orig_method).bind(*arguments, **options)
         return self.call(context.module.path, context.module, type(context.module), method, bound)
+
+
+def _dot_in_bfloat16(x: Array, kernel: Array, *axes: Any, **options: Any) -> Array:
+    """A CPU passes over the precision that the pass asks for, unless the operands have that type."""
+    options["preferred_element_type"] = jnp.result_type(x, kernel)
+    return lax.dot_general(x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16), *axes, **options)
 
 
 def _settle(layer: Any, given: dict[str, Any], flag: str, value: bool) -> None:

@@ -18,6 +18,7 @@ from jaxcl.models.anatomy import DenseLayer, find_dense_layers
 from jaxcl.models.layers import Mode
 from jaxcl.models.model import Model
 from jaxcl.models.skeleton import Skeleton, take_apart
+from jaxcl.models.tally import tallied
 from jaxcl.models.weights import Params, Path, by_path, name_of, shaped_like
 
 
@@ -48,6 +49,7 @@ class Network:
     heads: int = 1
     frozen: tuple[str, ...] = ()
     """Patterns for the names of the parameters that never move."""
+    bfloat16: bool = False
 
     def init(self, key: Array, *, given: bool = True) -> tuple[Params, Params]:
         """The parameters and statistics. Every head starts as a copy of what a single one would be."""
@@ -86,9 +88,10 @@ class Network:
             params = jax.tree.map(
                 lambda p, free: p if free else jax.lax.stop_gradient(p), params, self.movable
             )
-        mode = Mode(training is not None, *(training or _at_test(x)), self._is_frozen, dense)
-        units, statistics = self._apply(params, statistics, x, mode)
-        return Pass(self._own_head(units, task), statistics, fed)
+        mode = Mode(training is not None, *(training or _at_test(x)), self._is_frozen, dense, self.bfloat16)
+        with jax.default_matmul_precision("BF16_BF16_F32") if self.bfloat16 else contextlib.nullcontext():
+            units, statistics = self._apply(params, statistics, x, mode)
+        return Pass(tallied(self._own_head(units, task)), statistics, fed)
 
     @property
     def dense(self) -> tuple[DenseLayer, ...]:

@@ -18,6 +18,14 @@ class Record(NamedTuple):
     contexts: Columns
 
 
+COST_COLUMNS = (
+    "flops",
+    "forward_examples",
+    "backward_examples",
+    "state_bytes",
+    "stored_examples",
+    "stored_bytes",
+)
 # Every table of runs has these, in this order. Other metrics follow where some run has them.
 STANDARD_COLUMNS = (
     "status",
@@ -38,6 +46,7 @@ STANDARD_COLUMNS = (
     "context_cumulative_loss",
     "context_online_accuracy",
     "updates",
+    *COST_COLUMNS,
 )
 
 

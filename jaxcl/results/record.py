@@ -16,6 +16,7 @@ def make_record(trace: Trace) -> Record:
     scores = _test_scores(trace)
     online = {} if plan.stream.form.joint else {name: np.cumsum(sums) for name, sums in trace.online.items()}
     run: dict[str, Any] = {"status": "diverged" if trace.diverged else "ok", "updates": plan.steps}
+    run |= {name: float(total) for name, total in trace.cost.items()}
     if trace.diverged:
         scores, online = {name: np.full_like(values, np.nan) for name, values in scores.items()}, {}
     elif scores:
