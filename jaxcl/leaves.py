@@ -13,6 +13,10 @@ def plain(leaf: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
 
 
+def of_lane(tree: Any, lane: int) -> Any:
+    return jax.tree.map(lambda leaf: plain(leaf)[lane], tree)
+
+
 def named(tree: Any) -> dict[str, np.ndarray]:
     return {_name(path): plain(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 

@@ -112,7 +112,7 @@ def _measure(cell: Cell, group: Group, trace: Path | None) -> dict[str, float]:
 
     for device in sources:
         with contextlib.suppress(EnoughError):
-            run(device, compiler := Compiler(setup))
+            run(device, compiler := Compiler(group, setup))
         if device is busy[0]:
             measured = {
                 "lanes": width,

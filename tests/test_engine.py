@@ -177,6 +177,16 @@ def test_the_matrix_can_be_thinned_or_turned_off_and_periodic_tests_stay_out_of_
     )
 
 
+def test_tests_that_wait_for_each_other_give_what_they_give_at_once(monkeypatch):
+    scenario = {"kind": ["class_incremental", "permuted", "relabelled"], "test_outputs": "seen"}
+    settings = config(scenario, seeds=3, evaluation={"every": 2})
+    waiting = simulate(settings)
+    monkeypatch.setattr("jaxcl.engine.groups.MOST_TESTS_AT_ONCE", 1)
+    for late, prompt in zip(waiting, simulate(settings), strict=True):
+        assert len(late.trace.tests) > late.group.tests_at_once > prompt.group.tests_at_once
+        assert_close(late.trace.tests, prompt.trace.tests)
+
+
 def test_where_contexts_recur_the_matrix_is_checkpoints_by_contexts():
     assert jaxcl.run(config({"pattern": "cyclic", "cycles": 3})).matrix().shape == (1, 9, 3)
     assert jaxcl.run(config({"pattern": "markov", "length": 40}, seeds=2)).matrix().shape == (2, 20, 3)

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from jaxcl import leaves
-from jaxcl.engine import plasticity, testing, training
+from jaxcl.engine import training
+from jaxcl.engine.examiner import Examiner
 from jaxcl.engine.groups import Group, Run
 from jaxcl.engine.lane import Carry, Lane, Program
 from jaxcl.engine.trace import Trace
-from jaxcl.learners.classifier import Classifier
 from jaxcl.learners.memory import Stored
 from jaxcl.streams.reader import Source
 
@@ -46,8 +46,8 @@ class Watcher:
     def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
         """A segment is done, which came to `share` runs."""
 
-    def looked(self) -> None:
-        """The lanes have reached a pause, and those that were due are tested."""
+    def looked(self, examiner: Examiner) -> None:
+        """The lanes have reached a pause, and the examiner has seen them."""
 
 
 def run_chunk(
@@ -82,7 +82,10 @@ def run_chunk(
             trace.resume(measured)
     watcher.before(program, lanes, source, carry)
 
+    examiner = Examiner(group, lanes, source)
+
     def snapshot() -> Snapshot:
+        examiner.catch_up()
         own = {name: leaf[: len(runs)] for name, leaf in leaves.named(carry).items()}
         return Snapshot(number, done[: len(runs)], own, [trace.so_far() for trace in traces])
 
@@ -99,32 +102,15 @@ def run_chunk(
             watcher.between(share - shown, snapshot)
             shown = share
         live = {lane: trace for lane, trace in enumerate(traces) if number < len(pauses[lane])}
-        _look(program, lanes, source, carry, done, live)
-        watcher.looked()
+        examiner.look(carry, done, live)
+        if number == len(stops) - 1:
+            examiner.catch_up()
+        watcher.looked(examiner)
     holdings = _holdings(carry, source, lanes)
     for lane, trace in enumerate(traces):
-        trace.cost |= _lane_of(holdings, lane)
-        trace.final = functools.partial(_lane_of, carry, lane)
+        trace.cost |= leaves.of_lane(holdings, lane)
+        trace.final = functools.partial(leaves.of_lane, carry, lane)
     return traces
-
-
-def _look(
-    program: Program, lanes: Lane, source: Source, carry: Carry, done: np.ndarray, traces: dict[int, Trace]
-) -> None:
-    """Tests and measures the lanes that are due."""
-    predictors, finite = testing.freeze(program, lanes, source, carry, done)
-    arguments = (program, lanes.stream, source, predictors, carry._replace(state=None), done)
-    if due := [lane for lane, trace in traces.items() if done[lane] in trace.checkpoints.steps]:
-        sums = testing.score_contexts(*arguments)
-        for lane in due:
-            traces[lane].add_test(_lane_of(sums, lane))
-    due = [lane for lane, trace in traces.items() if done[lane] in trace.measure_steps]
-    if due and isinstance(predictors, Classifier):
-        measures = plasticity.measure(*arguments)
-        for lane in due:
-            traces[lane].measures.append(_lane_of(measures, lane))
-    for lane, trace in traces.items():
-        trace.diverged |= not np.asarray(finite)[lane]
 
 
 def _holdings(carry: Carry, source: Source, lanes: Lane) -> dict[str, np.ndarray]:
@@ -136,7 +122,3 @@ def _holdings(carry: Carry, source: Source, lanes: Lane) -> dict[str, np.ndarray
     example = math.prod(problem.input_shape) * (4 if source.x is None else source.x.itemsize) + LABEL_BYTES
     state = sum(leaf.nbytes for leaf in jax.tree.leaves(carry.state)) // len(none)
     return {"state_bytes": none + state, "stored_examples": held, "stored_bytes": held * example}
-
-
-def _lane_of(tree: Any, lane: int) -> Any:
-    return jax.tree.map(lambda leaf: leaves.plain(leaf)[lane], tree)

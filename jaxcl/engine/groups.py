@@ -30,6 +30,7 @@ SHARE_PROGRAM_BELOW = 10**9
 SEGMENT_ROWS = 8192
 SEGMENT_LOGITS = 2**19
 BLOCK_ROWS = 256
+MOST_TESTS_AT_ONCE, WAITING_TESTS_BYTES = 8, 2**24
 FACTORISATION = re.compile(r"= (cholesky|eigh?|geq\w+|householder_product|lu|qr|schur|svd|tri\w+_solve)\b")
 
 
@@ -75,6 +76,11 @@ class Group:
         # Feature maps fill the caches already; a convolution's kernel has four axes behind that of the lanes.
         # A user's factorisation would hang under vmap, as `control.by_lapack` explains.
         self.one_lane_on_cpu = factorises or any(leaf.ndim > 4 for leaf in state)
+        # Moving a test image's pixels can cost more than its pass through a small network.
+        moves_pixels = self._changes.angle is not None or self._changes.permutation is not None
+        pays = moves_pixels and self.source.standardize is None and not uncompiled()
+        fitting = min(WAITING_TESTS_BYTES // max(self.state_bytes, 1), MOST_TESTS_AT_ONCE)
+        self.tests_at_once = max(fitting, 1) if pays else 1
 
     @property
     def working_bytes(self) -> int:
@@ -83,7 +89,7 @@ class Group:
         tables = sum(np.asarray(table).nbytes for table in jax.tree.leaves(self._widened(sample.stream)))
         rows = max(4 * problem.batch_size, BLOCK_ROWS) * (math.prod(problem.input_shape) + problem.outputs)
         segment = self.program.segment_steps * problem.batch_size * (problem.outputs + 16)
-        return 6 * self.state_bytes + 2 * tables + 32 * rows + 8 * segment
+        return (4 + 2 * self.tests_at_once) * self.state_bytes + 2 * tables + 32 * rows + 8 * segment
 
     def lanes(self, runs: Sequence[Run], plans: Sequence[Plan]) -> Lane:
         """The runs' settings and streams, stacked on the host."""

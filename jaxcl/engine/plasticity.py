@@ -8,7 +8,8 @@ import optax
 from jax import Array
 
 from jaxcl.control import by_lapack
-from jaxcl.engine.lane import Carry, Program
+from jaxcl.engine.lane import Program
+from jaxcl.engine.testing import Frozen
 from jaxcl.engine.training import over_lanes
 from jaxcl.learners.classifier import Classifier
 from jaxcl.streams.reader import Reader, Source
@@ -18,15 +19,15 @@ MEASURED_ROWS = 1024
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def measure(
-    program: Program, streams: Stream, source: Source, classifiers: Classifier, carry: Carry, step: Array
-) -> dict[str, Array]:
+def measure(program: Program, streams: Stream, source: Source, frozen: Frozen) -> dict[str, Array]:
     """Each lane's measurements on the latest rows of its stream, with the model as at test."""
 
-    def one(stream: Stream, classifier: Classifier, carry: Carry, step: Array) -> dict[str, Array]:
+    def one(stream: Stream, frozen: Frozen) -> dict[str, Array]:
+        classifier, scaler, _, step = frozen
+        assert isinstance(classifier, Classifier)
         slots = step * stream.form.problem.batch_size - 1 - jnp.arange(MEASURED_ROWS, dtype=jnp.int32)
         draw = stream.draw(slots, slots >= 0, source.order)
-        fed = classifier.run(Reader(source, stream, carry.scaler).test_inputs(draw.handles, draw.real)).fed
+        fed = classifier.run(Reader(source, stream, scaler).test_inputs(draw.handles, draw.real)).fed
         layers = [layer for layer in classifier.network.dense if layer.fed_by_layers]
         hidden = [jnp.where(draw.real[:, None], fed[layer.kernel], 0) for layer in layers]
         measured = {"weight_norm": optax.tree.norm(classifier.params)}
@@ -35,7 +36,7 @@ def measure(
             measured["feature_rank"] = effective_rank(hidden[-1])
         return measured
 
-    return over_lanes(one)(streams, classifiers, carry, step)
+    return over_lanes(one)(streams, frozen)
 
 
 def effective_rank(matrix: Array) -> Array:

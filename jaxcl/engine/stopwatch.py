@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxcl.engine import devices, testing, training
 from jaxcl.engine.chunk import Snapshot, Watcher
-from jaxcl.engine.groups import Setup
+from jaxcl.engine.examiner import Examiner
+from jaxcl.engine.groups import Group, Setup
 from jaxcl.engine.lane import Carry, Lane, Program
 from jaxcl.streams.reader import Source
 
@@ -34,7 +35,8 @@ class EnoughError(Exception):
 class Compiler(Watcher):
     """Compiles every program that a run needs, and stops it before its first step."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, group: Group, setup: Setup) -> None:
+        self.group = group
         self.is_tested = len(setup.evaluation.checkpoints(setup.sample).steps) > 0
         self.began = time.perf_counter()
 
@@ -43,8 +45,8 @@ class Compiler(Watcher):
         peak = devices.working_bytes(
             training.train_segment.lower(program, lanes, source, carry, none, none), source
         )
-        predictors, _ = testing.freeze(program, lanes, source, carry, none)
-        arguments = (program, lanes.stream, source, predictors, carry._replace(state=None), none)
+        frozen, _ = testing.freeze(program, lanes, source, carry, none)
+        arguments = Examiner(self.group, lanes, source).arguments([frozen])
         if self.is_tested:
             state = sum(leaf.nbytes for leaf in jax.tree.leaves(carry.state))
             peak = max(peak, state + devices.working_bytes(testing.score_contexts.lower(*arguments), source))
@@ -83,7 +85,7 @@ class Stopwatch(Watcher):
         self.laps["boundary" if at_boundary else "plain"].append(self._lap() - self.overhead)
         self.plain_steps += 0 if at_boundary else steps
 
-    def looked(self) -> None:
+    def looked(self, examiner: Examiner) -> None:
         self.laps["test" if self.done in self.tests else "pause"].append(self._lap())
 
     def readings(self) -> dict[str, float]:
@@ -112,8 +114,10 @@ class Tracer(Watcher):
     def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
         self.done += round(share * self.steps)
 
-    def looked(self) -> None:
+    def looked(self, examiner: Examiner) -> None:
         if self.done == self.last:
+            examiner.catch_up()
             raise EnoughError
         if self.done == self.first:
+            examiner.catch_up()
             self.recording.enter_context(jax.profiler.trace(self.folder, create_perfetto_trace=True))

@@ -1,12 +1,14 @@
-"""The test programs: one row of the matrix for every lane."""
+"""The test programs: rows of the matrix for every lane."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcl.batch import Inputs
 from jaxcl.engine.lane import Carry, Lane, Program, make_world
 from jaxcl.engine.scores import score_rows
 from jaxcl.engine.training import over_lanes, start
@@ -18,56 +20,77 @@ from jaxcl.streams.stream import Handles, Stream
 PRIMING_ROWS = 256
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def freeze(
-    program: Program, lanes: Lane, source: Source, carry: Carry, step: Array
-) -> tuple[Predictor, Array]:
-    """Each lane's predictor, and whether all its numbers are finite."""
+class Frozen(NamedTuple):
+    """All that a test may know of a lane at one moment."""
 
-    def one(lane: Lane, carry: Carry, step: Array) -> tuple[Predictor, Array]:
-        predictor = lane.learner.predictor(
-            carry.state, make_world(program, lane, source, carry, step, lane.stream.key)
-        )
-        return predictor, jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(predictor)]).all()
+    predictor: Predictor
+    scaler: Scaler | None
+    seen: Array
+    step: Array
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def freeze(program: Program, lanes: Lane, source: Source, carry: Carry, step: Array) -> tuple[Frozen, Array]:
+    """Each lane as it stands, and whether all its predictor's numbers are finite."""
+
+    def one(lane: Lane, carry: Carry, step: Array) -> tuple[Frozen, Array]:
+        world = make_world(program, lane, source, carry, step, lane.stream.key)
+        predictor = lane.learner.predictor(carry.state, world)
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(predictor)]).all()
+        # Copies, since the carry will be donated.
+        return jax.tree.map(jnp.copy, Frozen(predictor, carry.scaler, world.seen, step)), finite
 
     return over_lanes(one)(lanes, carry, step)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def score_contexts(
-    program: Program, streams: Stream, source: Source, predictors: Predictor, carry: Carry, step: Array
+    program: Program, streams: Stream, source: Source, moments: Sequence[Frozen], count: Array
 ) -> dict[str, Array]:
-    """The sums of the scores on each context's test set, [lane, context].
+    """The sums of the scores on each test set at the first `count` moments, [lane, context, moment].
 
-    It gets no learner and no state, so it cannot alter training, and most methods share its program.
+    The moments share each block of inputs, and must have the same scaler. It gets no learner and no
+    state, so it cannot alter training, and most methods share its program.
     """
     rows = program.test_block
 
-    def one(stream: Stream, predictor: Predictor, carry: Carry, step: Array) -> dict[str, Array]:
-        reader = Reader(source, stream, carry.scaler and _primed(carry.scaler, stream, source, step))
-        latest_context = stream.schedule.visits.context[stream.visit_at(step - 1)]
-        latest_moment = stream.moment_at(jnp.maximum(step * stream.form.problem.batch_size - 1, 0))
+    def one(stream: Stream, moments: Sequence[Frozen]) -> dict[str, Array]:
+        first, stacked = moments[0], jax.tree.map(lambda *leaves: jnp.stack(leaves), *moments)
+        reader = Reader(source, stream, first.scaler and _primed(first.scaler, stream, source, first.step))
 
-        def block_sums(context: Array, number: Any) -> dict[str, Array]:
-            handles, real = stream.test_rows(
-                context, number * rows + jnp.arange(rows, dtype=jnp.int32), source.order
+        @jax.jit
+        def sums_at(now: Frozen, inputs: Inputs, handles: Handles, real: Array) -> dict[str, Array]:
+            latest = Handles(
+                handles.example,
+                stream.schedule.visits.context[stream.visit_at(now.step - 1)],
+                stream.moment_at(jnp.maximum(now.step * stream.form.problem.batch_size - 1, 0)),
             )
-            logits = predictor(reader.test_inputs(handles, real))
-            latest = Handles(handles.example, latest_context, latest_moment)
-            scores = score_rows(reader, handles, logits, carry.first_seen < step, latest)
+            scores = score_rows(reader, handles, now.predictor(inputs), now.seen, latest)
             return {name: jnp.where(real, values, 0).sum() for name, values in scores.items()}
 
-        def context_sums(context: Array) -> dict[str, Array]:
-            def add_block(number: Array, sums: dict[str, Array]) -> dict[str, Array]:
-                return jax.tree.map(jnp.add, sums, sums_of(context, number))
+        @jax.jit
+        def block(context: Array, number: Array) -> tuple[Inputs, Handles, Array]:
+            places = number * rows + jnp.arange(rows, dtype=jnp.int32)
+            handles, real = stream.test_rows(context, places, source.order)
+            return reader.test_inputs(handles, real), handles, real
 
-            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(sums_of, context, context))
+        def context_sums(context: Array) -> dict[str, Array]:
+            def add_block(number: Array, totals: dict[str, Array]) -> dict[str, Array]:
+                own = block(context, number)
+
+                def add_moment(at: Any, totals: dict[str, Array]) -> dict[str, Array]:
+                    sums = sums_at(jax.tree.map(lambda leaf: leaf[at], stacked), *own)
+                    return jax.tree.map(lambda total, each: total.at[at].add(each), totals, sums)
+
+                return lax.fori_loop(0, count, add_moment, totals) if moments[1:] else add_moment(0, totals)
+
+            shapes = jax.eval_shape(lambda: sums_at(first, *block(context, context)))
+            zeros = jax.tree.map(lambda each: jnp.zeros(len(moments), each.dtype), shapes)
             return lax.fori_loop(0, -(-stream.contexts.test.sizes[context] // rows), add_block, zeros)
 
-        sums_of = jax.jit(block_sums)
         return lax.map(context_sums, jnp.arange(len(stream.contexts.labels), dtype=jnp.int32))
 
-    return over_lanes(one)(streams, predictors, carry, step)
+    return over_lanes(one)(streams, moments)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -79,8 +102,8 @@ def start_and_predict(program: Program, lanes: Lane, source: Source) -> tuple[Ca
         return predictor(Reader(source, stream, None).test_inputs(handles, real))
 
     carry = start(program, lanes, source)
-    predictors, _ = freeze(program, lanes, source, carry, carry.last_boundary)
-    return carry, over_lanes(predict)(lanes.stream, predictors)
+    frozen, _ = freeze(program, lanes, source, carry, carry.last_boundary)
+    return carry, over_lanes(predict)(lanes.stream, frozen.predictor)
 
 
 def _primed(scaler: Scaler, stream: Stream, source: Source, step: Array) -> Scaler:
