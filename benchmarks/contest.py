@@ -12,7 +12,7 @@ from sides.job import Job, Timing
 from workloads import WORKLOADS, Workload, test_flops
 
 # Turns stop early once the two sides have been timed for this long.
-ENOUGH_SECONDS = 25
+ENOUGH_SECONDS = 20
 WIDTHS = {"cpu": (1, 4, 16), "cuda": (64, 250, 1000)}
 
 

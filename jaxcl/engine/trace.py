@@ -57,11 +57,16 @@ class Trace:
 
     def add_online(self, first: int, scores: dict[str, np.ndarray]) -> None:
         """Adds the scores and cost of consecutive steps."""
-        for name, total in zip(COUNTS, scores.pop("cost").sum(0, np.float64), strict=True):
-            self.cost[name] = self.cost.get(name, 0) + total
-        point = np.searchsorted(self.curve_steps, first + np.arange(len(scores["rows"])), side="right")
+        if not (steps := len(scores["rows"])):
+            return
+        low, high = np.searchsorted(self.curve_steps, (first, first + steps - 1), side="right")
+        starts = np.concatenate([[0], self.curve_steps[low:high] - first])
         for name, values in scores.items():
-            self.online[name] = self.online.get(name, 0) + np.bincount(point, values, len(self.curve_steps))
+            sums = np.add.reduceat(values, starts, dtype=np.float64)
+            if name in COUNTS:
+                self.cost[name] = self.cost.get(name, 0) + sums.sum()
+            else:
+                self.online.setdefault(name, np.zeros(len(self.curve_steps)))[low : high + 1] += sums
         self.diverged |= not np.isfinite(scores["loss"]).all()
 
     def add_test(self, sums: dict[str, np.ndarray]) -> None:

@@ -114,7 +114,7 @@ def train_segment(
     )
     scores = over_lanes(functools.partial(_online_scores, source))(lanes, carry, ahead, notes.logits)
     cost = jnp.where(moving[..., None], notes.cost, 0) + jnp.where(ahead.boundary[..., None], spent, 0)
-    return carry, scores | {"cost": cost}
+    return carry, scores | dict(zip(COUNTS, jnp.unstack(cost, axis=-1), strict=True))
 
 
 def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
