@@ -22,13 +22,16 @@ import jaxcl
 import jaxcl.engine.devices
 from jaxcl.engine import training
 from jaxcl.engine.plasticity import effective_rank
+from jaxcl.results.assemble import COST_COLUMNS
 
 
 def test_a_diverged_run_is_marked_and_disturbs_no_other():
     method = {"kind": ["replay", "ewc"], "strength": jaxcl.Sweep([1e12, 1.0])}
     diverged, sound = simulate(config({}, method))
     assert diverged.group is sound.group
-    assert diverged.run == {"status": "diverged", "updates": sound.run["updates"]}
+    assert diverged.run == {"status": "diverged"} | {
+        name: sound.run[name] for name in ("updates", *COST_COLUMNS)
+    }
     assert np.isnan(diverged.tests["accuracy"]).all()
     assert_close(sound.state, simulate(config({}, method | {"strength": 1.0}))[0].state)
 

@@ -1,9 +1,10 @@
 """What a traced computation costs, as far as its shapes tell."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,6 +31,15 @@ class Cost(NamedTuple):
     """Whether loops or branches add more, which only running them tells."""
 
 
+def uncounted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For reading rows, whose cost is the stream's and depends on which scenarios share a program."""
+
+    def read_uncounted(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    return jax.jit(read_uncounted)
+
+
 def cost_of(jaxpr: Any, wanted: Sequence[bool] | None = None) -> Cost:
     """Leaves out what none of the `wanted` outputs needs, as the compiler will."""
     wanted = wanted or [True] * len(jaxpr.outvars)
@@ -50,6 +60,8 @@ def cost_of_one(equation: Any, used: Sequence[bool] | None = None) -> Cost:
         return Cost(
             rows * np.array([0, *(params["direction"] == way for way in ("forward", "backward"))]), False
         )
+    if params.get("name") == "read_uncounted":
+        return Cost(np.zeros(len(COUNTS)), False)
     if name == "while" or is_choice(equation):
         inner = [cost_of(each.jaxpr) for each in params.get("branches") or [params["body_jaxpr"]]]
         return Cost(np.zeros(len(COUNTS)), any(each.varies or each.fixed.any() for each in inner))

@@ -155,6 +155,8 @@ def _signature(setup: Setup) -> Hashable:
         jax.tree.structure((setup.learner, _compiled_part(setup.train), stream.schedule)),
         tuple(np.shape(table) for table in jax.tree.leaves(tables)),
         dataclasses.replace(stream.form, problem=problem),
+        # A do-nothing criterion would add to a run's FLOPs.
+        stream.contexts.changes.criterion is None,
         (setup.model, setup.evaluation, setup.sample.scenario.pattern.random, id(source.x), id(source.order)),
     )
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcl.engine.counting import uncounted
 from jaxcl.learners.learner import Learner, State, World
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
@@ -54,6 +55,6 @@ def make_world(program: Program, lane: Lane, source: Source, carry: Carry, step:
         visit = stream.visit_at(step)
         boundaries = visits.signals_before[visit] + (visits.signal[visit] & (step == visits.stop[visit]))
     blank = Handles(jnp.int32(0), jnp.int32(0), jnp.float32(0) if stream.form.continuous else None)
-    fetch = functools.partial(Reader(source, stream, carry.scaler).batch, replayed=True)
+    fetch = uncounted(functools.partial(Reader(source, stream, carry.scaler).batch, replayed=True))
     seen = carry.first_seen < step
     return World(stream.form.problem, program.model, lane.train, step, boundaries, seen, key, blank, fetch)

@@ -39,7 +39,8 @@ def rebuilt(argument: str, recorded: Any) -> Any:
 
 def check_options(recorded: dict[str, Any], given: dict[str, Any]) -> None:
     """Objects that are given again must have the run's options, or it would carry on as another method."""
-    for _, difference in differences(_options_only(recorded), _options_only(as_json(given))):
+    options = _options_only(recorded)
+    for _, difference in differences(options, _known_to(options, _options_only(as_json(given)))):
         raise InputError(f"Give the objects that this run had, with its options: {difference}.")
 
 
@@ -50,3 +51,12 @@ def _options_only(recorded: Any) -> Any:
     if isinstance(recorded, list):
         return [_options_only(part) for part in recorded]
     return recorded.rpartition(":")[2] if isinstance(recorded, str) else recorded
+
+
+def _known_to(recorded: Any, given: Any) -> Any:
+    """Leaves out the options that jaxcl has gained since the run was stored."""
+    if isinstance(recorded, dict) and isinstance(given, dict):
+        return {name: _known_to(recorded[name], part) for name, part in given.items() if name in recorded}
+    if isinstance(recorded, list) and isinstance(given, list) and len(recorded) == len(given):
+        return list(map(_known_to, recorded, given))
+    return given
