@@ -1,5 +1,6 @@
-"""Control flow that stays cheap under `jax.vmap`."""
+"""How programs are compiled, and control flow that stays cheap under `jax.vmap`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,6 +9,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 Carried = TypeVar("Carried")
+
+# By default XLA also hands sums and maxima on a CPU to YNNPACK, which gets some silently wrong, such as
+# that of (matrix @ row)² under vmap in JAX 0.10.2 (jax-ml/jax#39103). Other backends pass over this option.
+SOUND_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    )
+}
+
+
+def compiled(options: dict[str, Any] | None = None, **settings: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`jax.jit` for every whole program. One that is part of another is called as `__wrapped__`."""
+    return functools.partial(jax.jit, compiler_options=SOUND_OPTIONS | (options or {}), **settings)
 
 
 def uncompiled() -> bool:

@@ -15,6 +15,7 @@ from jaxcl import randomness
 from jaxcl.config import read_config
 from jaxcl.learners.augment import augmented
 from jaxcl.models import Network, UserModel
+from jaxcl.models.batch_norm import BatchNorm
 from jaxcl.models.network import Training
 
 
@@ -310,3 +311,18 @@ def test_bfloat16_rounds_the_products_inputs_and_keeps_the_weights_in_float32(mo
     exact, rounded = (flat(each.state.params) for each in simulate(settings | {"data": blobs(shape=(8, 8))}))
     assert rounded.dtype == np.float32
     assert 2**-16 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 2**-4
+
+
+def test_the_resnet_s_batch_norm_is_flax_s_in_values_statistics_and_gradients():
+    x, weight = 1 + np.random.default_rng(0).standard_normal((2, 5, 3, 4, 6)).astype(np.float32)
+    real = np.broadcast_to(np.array([1, 0, 1, 1, 0], bool)[:, None, None, None], x.shape)
+
+    def outcome(layer):
+        layer.scale[...], layer.bias[...] = jnp.linspace(0.5, 2, 6), jnp.linspace(-1, 1, 6)
+        value, (slopes, by_input) = nnx.value_and_grad(
+            lambda layer, x: (layer(x, mask=real) * weight * real).sum(), argnums=(0, 1)
+        )(layer, x)
+        layer.use_running_average = True
+        return value, slopes["scale"][...], slopes["bias"][...], by_input, layer(x)
+
+    assert_close(outcome(BatchNorm(6)), outcome(nnx.BatchNorm(6, momentum=0.9, rngs=nnx.Rngs(0))))

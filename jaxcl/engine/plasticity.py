@@ -1,13 +1,11 @@
 """Signs that a network is losing its ability to learn."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxcl.control import by_lapack
+from jaxcl.control import by_lapack, compiled
 from jaxcl.engine.lane import Program
 from jaxcl.engine.testing import Frozen
 from jaxcl.engine.training import over_lanes
@@ -18,7 +16,7 @@ from jaxcl.streams.stream import Stream
 MEASURED_ROWS = 1024
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(static_argnums=0)
 def measure(program: Program, streams: Stream, source: Source, frozen: Frozen) -> dict[str, Array]:
     """Each lane's measurements on the latest rows of its stream, with the model as at test."""
 

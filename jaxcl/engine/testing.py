@@ -1,6 +1,5 @@
 """The test programs: rows of the matrix for every lane."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcl.batch import Inputs
+from jaxcl.control import compiled
 from jaxcl.engine.lane import Carry, Lane, Program, make_world
 from jaxcl.engine.scores import score_rows
 from jaxcl.engine.training import over_lanes, start
@@ -29,7 +29,7 @@ class Frozen(NamedTuple):
     step: Array
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(static_argnums=0)
 def freeze(program: Program, lanes: Lane, source: Source, carry: Carry, step: Array) -> tuple[Frozen, Array]:
     """Each lane as it stands, and whether all its predictor's numbers are finite."""
 
@@ -43,7 +43,7 @@ def freeze(program: Program, lanes: Lane, source: Source, carry: Carry, step: Ar
     return over_lanes(one)(lanes, carry, step)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(static_argnums=0)
 def score_contexts(
     program: Program, streams: Stream, source: Source, moments: Sequence[Frozen], count: Array
 ) -> dict[str, Array]:
@@ -93,7 +93,7 @@ def score_contexts(
     return over_lanes(one)(streams, moments)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(static_argnums=0)
 def start_and_predict(program: Program, lanes: Lane, source: Source) -> tuple[Carry, Array]:
     """The lanes' first carry and their logits for one row. Only traced, to learn the shapes."""
 
@@ -101,8 +101,8 @@ def start_and_predict(program: Program, lanes: Lane, source: Source) -> tuple[Ca
         handles, real = stream.test_rows(jnp.int32(0), jnp.zeros(1, jnp.int32), source.order)
         return predictor(Reader(source, stream, None).test_inputs(handles, real))
 
-    carry = start(program, lanes, source)
-    frozen, _ = freeze(program, lanes, source, carry, carry.last_boundary)
+    carry = start.__wrapped__(program, lanes, source)
+    frozen, _ = freeze.__wrapped__(program, lanes, source, carry, carry.last_boundary)
     return carry, over_lanes(predict)(lanes.stream, frozen.predictor)
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcl.batch import Batch
-from jaxcl.control import Carried
+from jaxcl.control import Carried, compiled
 from jaxcl.engine.counting import COUNTS
 from jaxcl.engine.lane import NEVER, Carry, Lane, Program, make_world
 from jaxcl.engine.metering import metered
@@ -44,7 +44,7 @@ class Notes(NamedTuple):
     cost: Array
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(static_argnums=0)
 def start(program: Program, lanes: Lane, source: Source) -> Carry:
     def one(lane: Lane) -> Carry:
         problem = lane.stream.form.problem
@@ -57,7 +57,7 @@ def start(program: Program, lanes: Lane, source: Source) -> Carry:
     return over_lanes(one)(lanes)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=3, compiler_options=COMPILER_OPTIONS)
+@compiled(COMPILER_OPTIONS, static_argnums=0, donate_argnums=3)
 def train_segment(
     program: Program, lanes: Lane, source: Source, carry: Carry, first: Array, stop: Array
 ) -> tuple[Carry, dict[str, Array]]:

@@ -11,13 +11,14 @@ from flax import linen, nnx
 from jax import Array, lax
 
 from jaxcl.errors import InputError
+from jaxcl.models.batch_norm import BatchNorm
 from jaxcl.models.convolution import convolve
 from jaxcl.models.dense import Dense
 from jaxcl.models.weights import Path, name_of
 
 # For each kind of dense layer, the axis of its kernel that runs over outputs.
 OUTPUT_AXIS: dict[type, int] = {Dense: 0, nnx.Linear: 1, linen.Dense: 1}
-BATCH_NORMS, DROPOUTS = (nnx.BatchNorm, linen.BatchNorm), (nnx.Dropout, linen.Dropout)
+BATCH_NORMS, DROPOUTS = (BatchNorm, nnx.BatchNorm, linen.BatchNorm), (nnx.Dropout, linen.Dropout)
 CONVOLUTIONS = (nnx.Conv, linen.Conv)
 
 

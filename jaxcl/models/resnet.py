@@ -10,6 +10,7 @@ from jax import Array
 from pydantic import PositiveInt
 
 from jaxcl.errors import InputError
+from jaxcl.models.batch_norm import BatchNorm
 from jaxcl.models.dense import Dense
 from jaxcl.models.model import Model
 
@@ -34,11 +35,9 @@ class ResNet18(Model):
     def build(self, input_shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module:
         if len(input_shape) not in (2, 3):
             raise InputError(f"resnet18 needs images, and these inputs have shape {list(input_shape)}.")
-        # Flax's own momentum of 0.99 lags badly on short tasks.
-        batch = functools.partial(nnx.BatchNorm, momentum=0.9, rngs=rngs)
         group = functools.partial(nnx.GroupNorm, num_groups=self.groups, epsilon=1e-5, rngs=rngs)
         channels = input_shape[2] if len(input_shape) == 3 else 1
-        return Stages(channels, self.width, outputs, batch if self.norm == "batch" else group, rngs)
+        return Stages(channels, self.width, outputs, BatchNorm if self.norm == "batch" else group, rngs)
 
 
 class NormalisedConv(nnx.Module):

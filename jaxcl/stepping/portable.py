@@ -14,6 +14,7 @@ import pyarrow
 
 from jaxcl import files, leaves
 from jaxcl.batch import Batch
+from jaxcl.control import compiled
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.encoding import Encoding
 from jaxcl.engine.groups import Group, Run
@@ -79,7 +80,7 @@ def exported(
     return about, leaves.named(parts)
 
 
-@jax.jit
+@compiled()
 def _rows(stream: Stream, source: Source, scaler: Scaler | None, handles: Handles) -> Batch:
     shape = handles.example.shape
     rows = Reader(source, stream, scaler).batch(

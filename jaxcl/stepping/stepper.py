@@ -16,6 +16,7 @@ import optax
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, Problem
+from jaxcl.control import compiled
 from jaxcl.data.arrays import is_frame
 from jaxcl.data.encoding import Encoding
 from jaxcl.errors import InputError
@@ -282,8 +283,8 @@ def _new_labels(labels: Sequence[Any], known: Sequence[Any]) -> list[Any]:
 def _in_world(function: Any) -> Any:
     """Compiles a function of (learner, world, clock, ...), making the world from plain arguments."""
 
-    @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-    def compiled(
+    @compiled(static_argnums=(0, 1, 2))
+    def in_world(
         owner: object,
         problem: Problem,
         model: Model,
@@ -299,7 +300,7 @@ def _in_world(function: Any) -> Any:
         )
         return function(learner, world, clock, *arguments)
 
-    return compiled
+    return in_world
 
 
 @_in_world
