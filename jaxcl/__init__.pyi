@@ -1,3 +1,4 @@
+from .analyzing import Analysis, analyze
 from .api import describe, profile, run
 from .batch import Batch, Inputs, Problem
 from .contract import Contract
@@ -7,6 +8,7 @@ from .errors import InputError
 from .learners.anchor import Anchor
 from .learners.baselines import Finetune, Joint
 from .learners.classifier import Classifier
+from .learners.detectors import ADWIN, DDM, PageHinkley, Periodic
 from .learners.exemplars import EndOfTask, Herding, TaskSample
 from .learners.importance import diagonal_fisher
 from .learners.learner import Arrival, Learner, Past, World
@@ -50,8 +52,10 @@ from .sweeps.hosts import join_hosts
 from .sweeps.settings import Storage, Tuning
 
 __all__ = [
+    "ADWIN",
     "AGEM",
     "CNN",
+    "DDM",
     "DER",
     "DERPP",
     "ERACE",
@@ -64,6 +68,7 @@ __all__ = [
     "SEA",
     "SI",
     "Abrupt",
+    "Analysis",
     "Anchor",
     "Arrival",
     "Background",
@@ -108,7 +113,9 @@ __all__ = [
     "Once",
     "OpenEnded",
     "PackNet",
+    "PageHinkley",
     "Past",
+    "Periodic",
     "Permuted",
     "Problem",
     "Recorded",
@@ -139,6 +146,7 @@ __all__ = [
     "View",
     "World",
     "XdG",
+    "analyze",
     "describe",
     "diagonal_fisher",
     "distillation",

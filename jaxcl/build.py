@@ -10,6 +10,7 @@ from jaxcl.engine.evaluation import Evaluation
 from jaxcl.errors import InputError, listed, located, unknown
 from jaxcl.experiment import MAX_RUNS, Experiment
 from jaxcl.imports import imported
+from jaxcl.learners.detectors import DETECTORS
 from jaxcl.learners.learner import Learner
 from jaxcl.learners.method import Method
 from jaxcl.learners.strategy import Strategy
@@ -109,9 +110,10 @@ def _scenario(entry: Any) -> Scenario:
 def _method(entry: Any) -> Method:
     if not isinstance(entry, Mapping):
         return Method.of(entry)
-    options = _with_parts(entry, {"kind": METHODS}, {"train"}, several=True)
+    options = _with_parts(entry, {"kind": METHODS, "detector": DETECTORS}, {"train"}, several=True)
     with located("train"):
-        return Method(parts=options["kind"], train=_simple(Train, options.get("train", {})))
+        train = _simple(Train, options.get("train", {}))
+    return Method(parts=options["kind"], train=train, detector=options.get("detector"))
 
 
 def _model(model: Any) -> Model | Sweep:

@@ -33,9 +33,20 @@ def read_config(config: str | os.PathLike[str], overrides: Iterable[str] = ()) -
     except (tomllib.TOMLDecodeError, OSError) as error:
         raise InputError(f"{config} cannot be read as TOML: {error}.") from None
     _anchor_paths(table, path.parent)
+    return overridden(table, overrides)
+
+
+def overridden(table: Table, overrides: Iterable[str]) -> Table:
     for override in overrides:
         _override(table, override)
     return table
+
+
+def with_absolute_paths(table: Table) -> Table:
+    """A copy that can be written to any folder."""
+    copied = {name: dict(part) if isinstance(part, dict) else part for name, part in table.items()}
+    _anchor_paths(copied, Path.cwd())
+    return copied
 
 
 def _anchor_paths(table: Table, folder: Path) -> None:

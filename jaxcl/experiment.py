@@ -278,7 +278,7 @@ def _unmet(need: Need, form: Form) -> str | None:
     if need == "boundaries" and form.joint:
         return "task boundaries, and joint training has none. Remove one of the two."
     if need == "boundaries" and not form.has_boundaries:
-        return 'task boundaries. Set annotation = "boundaries" or "train" on the scenario.'
+        return 'task boundaries. Set annotation = "boundaries" or "train" on the scenario, or add a detector.'
     if need == "task_in_training" and form.problem.tasks is None:
         return 'task labels in training. Set annotation = "train" on the scenario.'
     if need == "task_at_test" and form.annotation != "train_and_test":

@@ -60,7 +60,7 @@ def profile_of(experiment: Experiment, trace: Path | None, *, progress: bool) ->
 
 
 def _is_finetuning(method: Method) -> bool:
-    return all(type(part) is Finetune for part in method.parts)
+    return not method.detector and all(type(part) is Finetune for part in method.parts)
 
 
 def _with_finetuning(experiment: Experiment) -> Experiment:

@@ -141,7 +141,7 @@ def compilations():
 def assert_same_tables(left, right, rtol=None):
     """Bit for bit, unless a tolerance is given."""
     exactness = {"check_exact": True} if rtol is None else {"rtol": rtol, "atol": 1e-6}
-    for table in ("runs", "tests", "curves", "contexts"):
+    for table in ("runs", "tests", "curves", "contexts", "alarms"):
         pd.testing.assert_frame_equal(getattr(left, table), getattr(right, table), **exactness)
 
 

@@ -41,6 +41,10 @@ CASES = {
         jaxcl.ContinualBackprop(replacement_rate=0.02, maturity=3),
         jaxcl.ContinualBackprop(replacement_rate=0.0, maturity=3),
     ),
+    "detected": (
+        jaxcl.Method(jaxcl.EWC(strength=3.0), detector=jaxcl.PageHinkley(threshold=3.0, sample=40)),
+        jaxcl.Method(jaxcl.EWC(strength=0.0), detector=jaxcl.PageHinkley(threshold=3.0, sample=40)),
+    ),
     "composed": (
         [jaxcl.Replay(capacity=20), jaxcl.EWC(online=True, fisher="sampled"), jaxcl.LwF(), jaxcl.MultiHead()],
         None,

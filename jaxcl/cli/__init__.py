@@ -1,6 +1,9 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import json
 import logging
+import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -100,6 +103,45 @@ def profile(
         typer.echo(f"Traces are in {trace}")
 
 
+@app.command()
+def analyze(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Ordered data, or a config with a scenario.")],
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column to predict.")] = None,
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="Which of a config's.")] = None,
+    overrides: Overrides = None,
+    false_alarm_rate: Annotated[float, typer.Option(help="Over the whole stream.")] = 0.01,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="For the timeline and the config; without --json, results/NAME-drifts."
+        ),
+    ] = None,
+) -> None:
+    """Find the drifts in a stream, name their kinds, and write a config that compares suitable methods."""
+    from jaxcl import analyzing
+    from jaxcl.cli.drifts import print_findings
+    from jaxcl.cli.terminal import printable
+    from jaxcl.config import overridden
+
+    folder = out and analyzing.check_free(out.expanduser())
+    tables = overridden(analyzing.tables_for(data, {"label": label} if label else {}), overrides or ())
+    analysis = analyzing.analysis_of(tables, scenario, false_alarm_rate, progress=True)
+    if as_json:
+        typer.echo(json.dumps(analysis.findings, indent=1))
+    else:
+        print_findings(analysis.findings)
+        folder = folder or analyzing.free_folder(Path("results", f"{Path(data).stem}-drifts"))
+    if folder:
+        analysis.save(folder)
+        config = shlex.quote(str(folder / analyzing.CONFIG))
+        lines = (
+            f"Timeline: {folder / analyzing.TIMELINE}",
+            f"To compare suitable methods: jaxcl run {config}",
+        )
+        typer.echo(printable("\n".join(lines)), err=as_json)
+
+
 @app.command("list")
 def list_() -> None:
     """Show the datasets, scenarios, methods, models and presets, with their options."""
@@ -125,6 +167,8 @@ def _as_plain_text(record: logging.LogRecord) -> bool:
 def main() -> None:
     # Output in a narrow encoding must not fail on ± or α.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # On Intel CPUs XLA logs a harmless error for each program that it loads from the disk cache.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.getLogger("jaxcl").addFilter(_as_plain_text)
     try:
         app(prog_name="jaxcl")

@@ -28,11 +28,7 @@ def print_card(card: dict[str, Any]) -> None:
     out.print(f"{printable(title)}: {TYPES[card['type']]}", style="bold")
     out.print(f"Kinds of drift: {', '.join(card['kinds']) or 'none'}; {card['intensity']}")
     out.print(f"Annotation: {ANNOTATIONS[card['annotation']]}")
-    for heading, verdict in (("Holds", True), ("Does not hold", False), ("Not known", None)):
-        if names := [
-            name.replace("_", " ") for name, holds in card["assumptions"].items() if holds is verdict
-        ]:
-            out.print(f"{heading}: {', '.join(names)}")
+    print_assumptions(card["assumptions"])
     out.print(
         f"Seed {card['seed']}: {card['visits']:,} visits in {card['steps']:,} steps; "
         f"a step stays in its context with frequency α = {card['stay_probability']:.4g}"
@@ -66,3 +62,9 @@ def print_card(card: dict[str, Any]) -> None:
             grid.add_row(f"{total - MOST_ROWS:,} more")
         if total:
             out.print(grid)
+
+
+def print_assumptions(assumptions: dict[str, bool | None]) -> None:
+    for heading, verdict in (("Holds", True), ("Does not hold", False), ("Not known", None)):
+        if names := [name.replace("_", " ") for name, holds in assumptions.items() if holds is verdict]:
+            console().print(f"{heading}: {', '.join(names)}")

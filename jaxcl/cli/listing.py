@@ -10,6 +10,7 @@ from jaxcl.cli.terminal import console
 from jaxcl.config import presets
 from jaxcl.data import BUILT_IN, Data
 from jaxcl.engine.evaluation import Evaluation
+from jaxcl.learners.detectors import DETECTORS
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
 from jaxcl.models import MODELS
@@ -34,6 +35,7 @@ def print_listing() -> None:
         "Patterns": _kinds(PATTERNS),
         "Intensities": _kinds(INTENSITIES),
         "Methods (kind = one, or a list to compose)": _kinds(METHODS),
+        "Detectors (detector = one, on a method)": _kinds(DETECTORS),
         "Models": _kinds(MODELS),
         "[train]": _options(Train),
         "[evaluation]": _options(Evaluation),

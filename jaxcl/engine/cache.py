@@ -48,7 +48,7 @@ def _configure(settings: dict[str, Any]) -> None:
 def _private_folder() -> Path | None:
     """Its entries are machine code, so nobody else may write there, and each kind of CPU has its own."""
     top = platformdirs.user_cache_path("jaxcl") / "compiled"
-    processor = repr((platform.machine(), np.show_config("dicts")["SIMD Extensions"]))  # type: ignore[index]
+    processor = repr((platform.machine(), np.show_config("dicts")["SIMD Extensions"]))
     folder = top / hashlib.sha256(processor.encode()).hexdigest()[:12]
     try:
         top.mkdir(0o700, parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """What is measured in one run, as it builds up on the host."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,8 @@ class Trace:
     measures: list[dict[str, np.ndarray]] = field(default_factory=list)
     cost: dict[str, Any] = field(default_factory=dict)
     """The `COUNTS` so far, and at the end what the learner holds."""
+    alarms: list[int] | None = None
+    """The updates done at each; None without a detector."""
     diverged: bool = False
     final: Callable[[], Carry] = field(init=False)
     """Fetches the run's last carry from the device."""
@@ -45,12 +48,15 @@ class Trace:
         return np.unique([*self.checkpoints.steps, *self.measure_steps, self.plan.steps])
 
     def so_far(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("online", "tests", "measures", "cost", "diverged")}
+        return {
+            name: getattr(self, name)
+            for name in ("online", "tests", "measures", "cost", "alarms", "diverged")
+        }
 
     def resume(self, so_far: dict[str, Any]) -> None:
         """From what `so_far` gave, with lists for its arrays."""
         self.online, self.cost = _arrays(so_far["online"]), _arrays(so_far["cost"])
-        self.diverged = bool(so_far["diverged"])
+        self.diverged, self.alarms = bool(so_far["diverged"]), copy.copy(so_far["alarms"])
         self.tests, self.measures = (
             [_arrays(each) for each in so_far[name]] for name in ("tests", "measures")
         )
@@ -59,6 +65,9 @@ class Trace:
         """Adds the scores and cost of consecutive steps."""
         if not (steps := len(scores["rows"])):
             return
+        if (raised := scores.pop("alarm", None)) is not None:
+            self.alarms = self.alarms or []
+            self.alarms += (first + 1 + np.flatnonzero(raised)).tolist()
         low, high = np.searchsorted(self.curve_steps, (first, first + steps - 1), side="right")
         starts = np.concatenate([[0], self.curve_steps[low:high] - first])
         for name, values in scores.items():

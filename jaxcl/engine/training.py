@@ -42,6 +42,7 @@ class Notes(NamedTuple):
 
     logits: Array
     cost: Array
+    alarm: Array | None
 
 
 @compiled(static_argnums=0)
@@ -107,12 +108,15 @@ def train_segment(
         return end, carry, notes, spent
 
     free = jnp.zeros((*moving.shape, len(COUNTS)), jnp.float32)
-    notes = Notes(jnp.zeros((*ahead.draw.real.shape, form.problem.outputs), jnp.float32), free)
+    alarms = None if lanes.learner.alarmed(carry.state) is None else jnp.zeros_like(moving)
+    notes = Notes(jnp.zeros((*ahead.draw.real.shape, form.problem.outputs), jnp.float32), free, alarms)
     begin = length - (stop - first).max()
     _, carry, notes, spent = lax.while_loop(
         lambda loop: loop[0] < length, stretch, (begin, carry, notes, free)
     )
     scores = over_lanes(functools.partial(_online_scores, source))(lanes, carry, ahead, notes.logits)
+    if notes.alarm is not None:
+        scores["alarm"] = notes.alarm & moving
     cost = jnp.where(moving[..., None], notes.cost, 0) + jnp.where(ahead.boundary[..., None], spent, 0)
     return carry, scores | dict(zip(COUNTS, jnp.unstack(cost, axis=-1), strict=True))
 
@@ -163,7 +167,7 @@ def _step(
     (state, predicted), cost = metered(lambda: lane.learner.step(carry.state, arrival, world))
     if predicted is None:
         predicted = lane.learner.predictor(carry.state, world)(arrival.as_at_test)
-    return carry._replace(state=state), Notes(predicted, cost)
+    return carry._replace(state=state), Notes(predicted, cost, lane.learner.alarmed(state))
 
 
 @jax.named_scope("end_task")

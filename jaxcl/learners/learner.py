@@ -93,6 +93,10 @@ class Learner(Options):
         """A function from inputs to logits, as a pytree such as `jax.tree_util.Partial`."""
         raise NotImplementedError
 
+    def alarmed(self, state: State) -> Array | None:
+        """For a learner that looks for drifts, whether its latest step found one. Results record that."""
+        return None
+
 
 def refuse_misspelt_hooks(subclass: type, base: type) -> None:
     """A misspelt hook would never be called, and the run would look like any other."""

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 Columns = dict[str, Any]
+# One for each part of a record.
+TABLES = ("runs", "tests", "curves", "contexts", "alarms")
 
 
 class Record(NamedTuple):
@@ -16,6 +18,7 @@ class Record(NamedTuple):
     tests: Columns
     curve: Columns
     contexts: Columns
+    alarms: Columns
 
 
 COST_COLUMNS = (
@@ -52,7 +55,7 @@ STANDARD_COLUMNS = (
 
 def assemble(
     names: Sequence[dict[str, Any]], records: Sequence[Record], swept: Sequence[str]
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+) -> dict[str, pd.DataFrame]:
     """`names` gives each run's scenario, method, seed and swept values."""
     columns = ("scenario", "method", "seed", *swept)
     labels = pd.DataFrame({name: _label_column([run.get(name) for run in names]) for name in columns})
@@ -60,8 +63,13 @@ def assemble(
     measured = measured.reindex(
         columns=[*STANDARD_COLUMNS, *sorted(measured.columns.difference(STANDARD_COLUMNS))]
     )
-    tests, curves, contexts = (_tidy([record[part] for record in records]) for part in (1, 2, 3))
-    return pd.concat([labels, measured.astype({"online_examples": "Int64"})], axis=1), tests, curves, contexts
+    runs = pd.concat([labels, measured.astype({"online_examples": "Int64"})], axis=1)
+    others = {name: _tidy([record[at] for record in records]) for at, name in enumerate(TABLES) if at}
+    return {"runs": runs} | others | ({} if len(others["alarms"]) else {"alarms": no_alarms()})
+
+
+def no_alarms() -> pd.DataFrame:
+    return pd.DataFrame({"run": np.zeros(0, np.int32), "step": np.zeros(0, np.int64), "delay": np.zeros(0)})
 
 
 def _label_column(values: list[Any]) -> pd.Series:

@@ -52,3 +52,9 @@ def naive_baselines(y: np.ndarray, regression: bool) -> dict[str, float]:
         "last_label_accuracy": np.mean(y[1:] == y[:-1]),
         "majority_accuracy": np.bincount(y).max() / len(y),
     }
+
+
+def alarm_delays(alarms: np.ndarray, onsets: np.ndarray) -> np.ndarray:
+    """For the first alarm from one drift's onset to the next, the updates since; NaN for a false alarm."""
+    drift = np.searchsorted(onsets, alarms)
+    return np.where(np.diff(drift, prepend=0) > 0, alarms - np.append(0, onsets)[drift], np.nan)

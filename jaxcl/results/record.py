@@ -25,7 +25,21 @@ def make_record(trace: Trace) -> Record:
     run |= {name: values[-1] for name, values in curve.items() if name != "step"}
     if plan.stream.form.origin == "recorded":
         run |= metrics.naive_baselines(_played_labels(plan), plan.stream.form.problem.regression)
-    return Record(run, _tests(trace, scores), curve, _contexts(plan))
+    detection, alarms = _alarms(trace)
+    return Record(run | detection, _tests(trace, scores), curve, _contexts(plan), alarms)
+
+
+def _alarms(trace: Trace) -> tuple[dict[str, float], Columns]:
+    if trace.alarms is None or trace.diverged:
+        return {}, {}
+    steps, onsets = np.array(trace.alarms, np.int64), trace.plan.drift_onsets()
+    found, delays = {"alarms": float(len(steps))}, np.full(len(steps), np.nan)
+    if onsets is not None:
+        delays = metrics.alarm_delays(steps, onsets)
+        hits = delays[~np.isnan(delays)]
+        found |= {"false_alarms": len(steps) - len(hits), "missed_drifts": len(onsets) - len(hits)}
+        found |= {"detection_delay": hits.mean()} if len(hits) else {}
+    return found, {"step": steps, "delay": delays} if len(steps) else {}
 
 
 def _test_scores(trace: Trace) -> dict[str, np.ndarray]:

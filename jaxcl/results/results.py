@@ -27,6 +27,8 @@ class Results:
     """The online metrics as they stood at each `step`."""
     contexts: pd.DataFrame
     """Each run's contexts, with their classes as a JSON list."""
+    alarms: pd.DataFrame
+    """One row for each alarm of a detector: its `step`, and its `delay` if it was the first of a drift."""
     info: dict[str, Any]
     """The resolved config, the scenarios' cards, versions and data fingerprints."""
     open_model: Callable[..., "Stepper"]
@@ -38,7 +40,15 @@ class Results:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The tables can be copied or sent to another process. The way to the models holds live objects."""
-        return Results, (self.runs, self.tests, self.curves, self.contexts, self.info, _left_behind)
+        return Results, (
+            self.runs,
+            self.tests,
+            self.curves,
+            self.contexts,
+            self.alarms,
+            self.info,
+            _left_behind,
+        )
 
     def select(self, **where: Any) -> pd.DataFrame:
         """The rows of `runs` with these values, such as `scenario="split", strength=10.0`."""

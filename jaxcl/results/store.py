@@ -15,12 +15,11 @@ import pyarrow
 
 from jaxcl import files
 from jaxcl.errors import InputError
-from jaxcl.results.assemble import Record, assemble
+from jaxcl.results.assemble import TABLES, Record, assemble, no_alarms
 from jaxcl.results.results import Results
 
 FORMAT_VERSION = 2
 MANIFEST = "experiment.json"
-TABLES = ("runs", "tests", "curves", "contexts")
 FINISHED, CHECKPOINTS, MODELS, TRIALS = "finished", "checkpoints", "models", "trials"
 
 Manifest = dict[str, Any]
@@ -40,7 +39,8 @@ def load(folder: str | os.PathLike[str]) -> Results:
             )
             return results
         try:
-            tables = {table: pd.read_parquet(folder / f"{table}.parquet") for table in TABLES}
+            tables = {"alarms": no_alarms()} if manifest["format_version"] == 1 else {}
+            tables |= {name: pd.read_parquet(folder / f"{name}.parquet") for name in TABLES - tables.keys()}
         except (OSError, pyarrow.ArrowException) as error:
             raise files.DamagedResultsError(
                 f"The results in {folder} are damaged ({error}). Run the experiment again to restore them."
@@ -109,7 +109,7 @@ def gathered(manifest: Manifest, records: Mapping[str, Record], read_model: Call
         for cell, seed in runs
     ]
     tables = assemble(names, [records[key] for key in keys], manifest["swept"])
-    return Results(*tables, info=_info(manifest), open_model=functools.partial(_by_row, keys, read_model))
+    return Results(**tables, info=_info(manifest), open_model=functools.partial(_by_row, keys, read_model))
 
 
 def model_file(folder: Path, key: str) -> Path:

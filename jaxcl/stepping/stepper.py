@@ -20,6 +20,7 @@ from jaxcl.control import compiled
 from jaxcl.data.arrays import is_frame
 from jaxcl.data.encoding import Encoding
 from jaxcl.errors import InputError
+from jaxcl.learners.held import HeldRows
 from jaxcl.learners.learner import Arrival, Learner, State, World
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
@@ -29,7 +30,6 @@ from jaxcl.models.network import forget_modules
 from jaxcl.options import holds_user_code, sweeps_in
 from jaxcl.randomness import derive, root_key
 from jaxcl.stepping.growth import grown
-from jaxcl.stepping.held_rows import HeldRows, fetch
 from jaxcl.stepping.layout import Layout, padded
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.scaler import Scaler
@@ -280,6 +280,12 @@ def _new_labels(labels: Sequence[Any], known: Sequence[Any]) -> list[Any]:
     return [int(label) if isinstance(label, float) else label for label in new]
 
 
+def _fetch(rows: Batch, real: Array) -> Batch:
+    """With no dataset to index, a row is its own handle."""
+    x, y = jnp.where(real.reshape(-1, *[1] * (rows.x.ndim - 1)), rows.x, 0), jnp.where(real, rows.y, 0)
+    return replace(rows, x=x, y=y, weight=real.astype(jnp.float32), replayed=jnp.ones(real.shape, bool))
+
+
 def _in_world(function: Any) -> Any:
     """Compiles a function of (learner, world, clock, ...), making the world from plain arguments."""
 
@@ -296,7 +302,7 @@ def _in_world(function: Any) -> Any:
     ) -> Any:
         clock, arguments = jax.tree.map(jnp.asarray, (clock, arguments))
         world = World(
-            problem, model, train, clock.step, clock.boundaries, clock.seen, clock.key, handle, fetch
+            problem, model, train, clock.step, clock.boundaries, clock.seen, clock.key, handle, _fetch
         )
         return function(learner, world, clock, *arguments)
 
@@ -323,7 +329,7 @@ def _step(
 @_in_world
 def _end_task(learner: Learner, world: World, clock: Clock, state: State, rows: Batch, count: Array) -> State:
     key = derive(clock.key, "step", clock.boundaries - 1, clock.step - 1 - clock.last_boundary, "boundary")
-    return learner.end_task(state, HeldRows(rows, count), replace(world, key=key))
+    return learner.end_task(state, HeldRows(rows, rows.weight > 0, count, _fetch), replace(world, key=key))
 
 
 @_in_world

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxcl.streams.material import Grouped
@@ -22,8 +21,8 @@ Effect = tuple[str, float, str]
 
 def make_card(plan: Plan) -> dict[str, Any]:
     """Plain data. Long lists are cut, but the verdicts come from the whole stream."""
-    visits, form = plan.stream.schedule.visits, plan.stream.form
-    path, drifts = _first_alike(plan)[visits.context], _drifts(plan)
+    form = plan.stream.form
+    path, drifts = plan.path(), _drifts(plan)
     kinds = {effect["kind"] for drift in drifts for effect in drift["effects"]}
     recorded = form.origin == "recorded"
     return {
@@ -45,18 +44,6 @@ def make_card(plan: Plan) -> dict[str, Any]:
 _UNKNOWN_IF_RECORDED = dict.fromkeys(
     ("target_stationarity", "finite_world", "non_backtracking", "closed_world", "cyclic")
 )
-
-
-def _first_alike(plan: Plan) -> np.ndarray:
-    """For each context, the first one with the same examples, labels and changes."""
-    tables = jax.tree.leaves(
-        (plan.selection, plan.cut.train.group_start, plan.draft.labels, plan.draft.changes)
-    )
-    first: dict[bytes, int] = {}
-    contents = (
-        b"".join(table[context].tobytes() for table in tables) for context in range(len(plan.selection))
-    )
-    return np.array([first.setdefault(content, context) for context, content in enumerate(contents)])
 
 
 def _context(plan: Plan, context: int, classes: np.ndarray) -> dict[str, Any]:
@@ -190,18 +177,25 @@ def _assumptions(plan: Plan, visited: np.ndarray, kinds: set[str]) -> dict[str, 
     ever_new = distinct == len(np.unique(plan.stream.schedule.visits.context))
     open_ended = isinstance(plan.scenario.pattern, OpenEnded) and ever_new
     timed_by_chance = len(visited) > 1 and plan.scenario.pattern.random
+    found = path_assumptions(path)
     return {
         "concept_stationarity": bool((outputs == outputs[0]).all()),
         "target_stationarity": "real_concept" not in kinds,
         "finite_world": not (form.origin == "generated" or open_ended or form.continuous),
         "criterion_stationarity": "criterion" not in kinds,
-        "non_backtracking": distinct == len(path),
-        "closed_world": not open_ended and (distinct == 1 or timed_by_chance or bool(path[-1] in path[:-1])),
-        "cyclic": not timed_by_chance
-        and any(
-            (path[period:] == path[:-period]).all()
-            for period in np.flatnonzero(path[: len(path) // 2 + 1] == path[0])[1:]
-        ),
+        "non_backtracking": found["non_backtracking"],
+        "closed_world": not open_ended and (timed_by_chance or found["closed_world"]),
+        "cyclic": not timed_by_chance and found["cyclic"],
+    }
+
+
+def path_assumptions(path: np.ndarray) -> dict[str, bool]:
+    """What the order of the contexts supports. No two in a row are the same."""
+    periods = np.flatnonzero(path[: len(path) // 2 + 1] == path[0])[1:]
+    return {
+        "non_backtracking": len(np.unique(path)) == len(path),
+        "closed_world": len(path) == 1 or bool(path[-1] in path[:-1]),
+        "cyclic": any((path[period:] == path[:-period]).all() for period in periods),
     }
 
 

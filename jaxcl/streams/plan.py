@@ -45,6 +45,26 @@ class Plan:
         order = order if self.draft.class_order is None else self.draft.class_order
         return [order[present[order]] for present in self.cut.present]
 
+    def path(self) -> np.ndarray:
+        """For each visit, the first context with the same examples, labels and changes as its own."""
+        tables = jax.tree.leaves(
+            (self.selection, self.cut.train.group_start, self.draft.labels, self.draft.changes)
+        )
+        first: dict[bytes, int] = {}
+        contents = (b"".join(table[at].tobytes() for table in tables) for at in range(len(self.selection)))
+        alike = np.array([first.setdefault(content, at) for at, content in enumerate(contents)])
+        return alike[self.stream.schedule.visits.context]
+
+    def drift_onsets(self) -> np.ndarray | None:
+        """The updates done before each drift's first row. None where drifts are unknown or never pause."""
+        form, schedule = self.stream.form, self.stream.schedule
+        if form.origin == "recorded" or form.continuous:
+            return None
+        starts, rows = schedule.visits.start[1:][np.diff(self.path()) != 0], form.problem.batch_size
+        if schedule.blend is None:
+            return starts
+        return np.searchsorted(np.maximum.accumulate(schedule.blend), starts * rows) // rows
+
 
 def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pace: Pace) -> Plan:
     draft = _draft(scenario, material, tasks, seed)

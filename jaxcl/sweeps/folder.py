@@ -15,8 +15,9 @@ import pandas as pd
 from jaxcl import files
 from jaxcl.errors import InputError, listed
 from jaxcl.results import store
+from jaxcl.results.assemble import TABLES
 from jaxcl.results.results import Results
-from jaxcl.results.store import CHECKPOINTS, FINISHED, MANIFEST, MODELS, TABLES, TRIALS, Manifest
+from jaxcl.results.store import CHECKPOINTS, FINISHED, MANIFEST, MODELS, TRIALS, Manifest
 from jaxcl.sweeps.identity import changes
 
 EARLIER = "earlier"

@@ -1,0 +1,1 @@
+"""Finds the drifts in a stream, and says of what kind each is."""

@@ -1,0 +1,46 @@
+"""What `jaxcl analyze` prints."""
+
+from typing import Any
+
+from jaxcl.cli.cards import print_assumptions
+from jaxcl.cli.terminal import console, table
+from jaxcl.errors import listed
+
+MOST_ROWS = 40
+
+
+def print_findings(findings: dict[str, Any]) -> None:
+    out, drifts, visits = console(), findings["drifts"], findings["visits"]
+    out.print(
+        f"{len(drifts) or 'No'} drift{'s' * (len(drifts) > 1)} in {findings['rows']:,} rows, "
+        f"at a false-alarm rate of {100 * findings['false_alarm_rate']:.3g}%",
+        style="bold",
+    )
+    grid = table("row", "contexts", "intensity", "kinds and sizes, from 0 to 1", "cannot tell")
+    for drift, before, after in zip(drifts[:MOST_ROWS], visits, visits[1:], strict=False):
+        span = f", {drift['start']:,} to {drift['stop']:,}" * (drift["intensity"] == "gradual")
+        grid.add_row(
+            f"{drift['position']:,}",
+            f"{before['context']} → {after['context']}",
+            drift["intensity"] + span,
+            ", ".join(f"{kind} {size:.2f}" for kind, size in drift["sizes"].items()),
+            ", ".join(drift["cannot_tell"]),
+        )
+    if drifts[MOST_ROWS:]:
+        grid.add_row(f"{len(drifts) - MOST_ROWS:,} more")
+    if drifts:
+        out.print(grid)
+        out.print(f"Contexts that recur: {listed(findings['recurring_contexts'], 20) or 'none'}")
+        by_step = (
+            f", and a step with {findings['alpha_per_step']:.5g}" if "alpha_per_step" in findings else ""
+        )
+        out.print(f"A row stays in its context with frequency α = {findings['alpha']:.6g}{by_step}")
+    print_assumptions(findings["assumptions"])
+    reach, dies_out = findings["autocorrelation"].values()
+    if reach and dies_out:
+        out.print(f"Rows are autocorrelated over about {reach:,} rows, which the tests allow for.")
+    elif reach:
+        out.print(
+            f"Rows are autocorrelated over more than {reach:,} rows. Slower wandering cannot be told from "
+            "drift, so the false-alarm rate may not hold."
+        )
