@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import jaxcl
 from jaxcl.analysis import ramps, scan
 from jaxcl.analysis.features import Cells
+from jaxcl.analysis.search import find_ramps
 from jaxcl.analysis.series import series_of
 from jaxcl.cli import app
 
@@ -191,3 +192,13 @@ def test_the_command_prints_json_and_writes_a_picture_and_a_config_that_runs(tmp
 def test_mistakes_are_named(source, options, message):
     with pytest.raises(jaxcl.InputError, match=message):
         analyze(source, **options)
+
+
+def test_a_jump_inside_a_cell_is_one_drift():
+    rng = np.random.default_rng(0)
+    values = (
+        rng.standard_normal((4000, 50))
+        + 30 * np.interp(np.arange(4000), [1999, 2000, 2001], [0, 0.5, 1])[:, None]
+    )
+    (ramp,) = find_ramps(series(values), 0.01, lambda share: None)
+    assert ramp.middle == pytest.approx(2000, abs=1)

@@ -34,11 +34,11 @@ def find_ramps(series: Series, false_alarm_rate: float, advance: Callable[[float
             ramps[at] = fit(series, *_room(series, ramps, at, at), ramp.middle)[1]
         if not _join(series, ramps, apart):
             break
-    return [
-        ramp
-        for at, ramp in enumerate(ramps)
-        if scan(series, *_room(series, ramps, at, at)).chance < CONFIRMED
-    ]
+    # One at a time, since of two cuts for one drift each hides it from the other.
+    for at in reversed(range(len(ramps))):
+        if scan(series, *_room(series, ramps, at, at)).chance > CONFIRMED:
+            del ramps[at]
+    return ramps
 
 
 def _some_cuts(series: Series, first: int, stop: int, rate: float, depth: int = 0) -> list[int]:
@@ -81,6 +81,12 @@ def _stronger(series: Series, room: tuple[int, int], *ramps: Ramp) -> int:
 
 
 def _are_one(series: Series, room: tuple[int, int], left: Ramp, right: Ramp) -> bool:
+    if (
+        right.first - left.last <= 2 * series.shortest
+        and left.first == left.last
+        and right.first == right.last
+    ):
+        return True
     # A pause on the way from one context to another, as in a half-and-half mix, or a ramp that is curved.
     before, between, after = (room[0], left.first), (left.last, right.first), (right.last, room[1])
     one, other = np.diff([series.mean(*each) for each in (before, between, after)], axis=0)

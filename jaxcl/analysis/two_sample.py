@@ -107,7 +107,7 @@ class Sides:
         sizes = np.bincount(self.block)
         side_means = np.bincount(self.after, parts) / np.bincount(self.after)
         by_block = np.bincount(self.block, parts) - sizes * side_means[np.arange(len(sizes)) // MOST_BLOCKS]
-        blocks = np.count_nonzero(sizes)
+        blocks = int(np.count_nonzero(sizes))
         return max(by_block @ by_block * blocks / max(blocks - 2, 1), parts @ parts, 1e-18) ** 0.5
 
     def _outputs(self, groups: np.ndarray, weight: np.ndarray, after: np.ndarray | None) -> np.ndarray:
