@@ -22,7 +22,7 @@ def print_table(runs: pd.DataFrame, metric: str, scale: float, more_is_better: b
 
         def beats(winner: str, other: str, scores: pd.DataFrame = scores) -> bool:
             lead = (sign * (scores[winner] - scores[other])).dropna()
-            return winner != other and lead.mean() > 0 and stats.ttest_1samp(lead, 0).pvalue < 0.05
+            return lead.median() > 0 and stats.wilcoxon(lead).pvalue < 0.05
 
         for method, own in scores.items():
             half_width, digits = own.sem() * stats.t.ppf(0.975, own.count() - 1), 1 if scale > 1 else 3

@@ -74,7 +74,7 @@ def ladder(seeds: range, parallel: joblib.Parallel) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=100, help="with drifts, and as many without")
-    parser.add_argument("--first-seed", type=int, default=1000, help="those below 1000 served in development")
+    parser.add_argument("--first-seed", type=int, default=2000, help="those below 2000 served in development")
     parser.add_argument("--parts", nargs="*", default=["drifts", "stationary", "smallest"])
     arguments, parallel, missed = parser.parse_args(), joblib.Parallel(-1), False
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.streams)

@@ -11,8 +11,8 @@ METHODS: dict[str, dict[str, Any]] = {
     "finetune": {"kind": "finetune"},
     "replay": {"kind": "replay", "capacity": CAPACITY},
     "der_pp": {"kind": "der_pp", "capacity": CAPACITY, "alpha": {"tune": [0.03, 0.3]}},
-    "er_ace": {"kind": "er_ace", "capacity": CAPACITY},
-    "ewc": {"kind": "ewc", "strength": {"tune": [0.1, 1.0, 10.0]}, "detector": "adwin"},
+    "si": {"kind": "si", "strength": {"tune": [0.01, 0.1, 1.0]}, "detector": "adwin"},
+    "lwf": {"kind": "lwf", "strength": {"tune": [0.03, 0.3, 3.0]}, "detector": "adwin"},
     "replay_dropped": {
         "kind": "replay",
         "capacity": CAPACITY,
@@ -20,20 +20,16 @@ METHODS: dict[str, dict[str, Any]] = {
         "on_alarm": "drop_memory",
     },
 }
-# The leaders under either protocol in experiments/drift_study.py.
-SUITED = {
-    VIRTUAL: ("replay", "der_pp", "er_ace"),
-    DOMAIN: ("replay", "der_pp", "ewc"),
-    REAL: ("replay", "replay_dropped"),
-}
+# The leaders under either protocol in experiments/drift_study.py, and for domain drift the best method that
+# stores no example.
+SUITED = {VIRTUAL: ("der_pp", "replay_dropped"), DOMAIN: ("der_pp", "si"), REAL: ("lwf", "replay_dropped")}
 
 
 def methods_for(kinds: Iterable[str], *, regression: bool) -> dict[str, dict[str, Any]]:
-    """None of them needs an annotation. Without any drift there is only replay to set beside fine-tuning."""
+    """None of them needs an annotation. Fine-tuning and replay are always there."""
     wanted = {"finetune", "replay", *(name for kind in kinds for name in SUITED[kind])}
     methods = {name: table | {"train": RATES} for name, table in METHODS.items() if name in wanted}
     if regression:
-        methods.pop("er_ace", None)
         for table in methods.values():
             table |= {"watch": "loss"} if "detector" in table else {}
     return methods

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jaxcl.analysis.scan import block_edges
 from jaxcl.analysis.series import Series
 
 GRID = 48
@@ -44,33 +43,35 @@ def fit(series: Series, first: int, stop: int, guess: float) -> tuple[Ramp, Ramp
     ramp, gain = _best_ramp(np.cumsum(sums, 0))
     ramp = ramp if gain > jumps.max() else jump
 
-    noise = _noise(series, first, stop, sums[ramp.first : ramp.last + 1].mean(0) * np.sqrt(weights))
+    direction = sums[ramp.first : ramp.last + 1].mean(0)
+    noise = _noise(series, sums @ direction / (np.linalg.norm(direction) + 1e-12))
     width = ramp.last - ramp.first
     is_long = width > max(2, series.shortest) and series.rows(width) >= GRADUAL_ROWS
     chosen = ramp if is_long and gain - jumps.max() > GRADUAL_EVIDENCE * noise else jump
     return Ramp(first + ramp.first, first + ramp.last), Ramp(first + chosen.first, first + chosen.last)
 
 
-def advantage(series: Series, first: int, stop: int, these: list[Ramp], those: list[Ramp]) -> float:
-    """Twice the log of the likelihood ratio of two fits, along the change from end to end."""
-    direction = series.mean(these[-1].last, stop) - series.mean(first, these[0].first)
-    values, cells = np.diff(series.sums[first : stop + 1] @ direction), np.arange(first, stop)
+def advantage_of_two(series: Series, first: int, stop: int, left: Ramp, right: Ramp) -> float:
+    """Twice the log of their likelihood ratio to the best single ramp, along the change from end to end."""
+    means, cells = np.diff(series.sums[first : stop + 1], axis=0), np.arange(first, stop)
+    means -= means.mean(0)
+    trend, values = left.share(cells) + right.share(cells), np.zeros(len(cells))
+    # A direction that was fitted to a cell's own noise would favour the two.
+    for fold in (cells // series.shortest % 2 == each for each in (0, 1)):
+        values[fold] = means[fold] @ ((trend - trend.mean()) * ~fold @ means)
+    values -= values.mean()
+    basis = np.stack([np.ones(len(cells)), left.share(cells), right.share(cells)], 1)
+    two = values @ basis @ np.linalg.lstsq(basis, values)[0]
+    sums = np.append(0, values.cumsum())
+    # Where contexts mix, the noise is greater.
+    noise = max(_noise(series, sums), _noise(series, sums[left.first - first : right.last - first + 1]))
+    return (two - _best_ramp(sums.cumsum()[:, None])[1]) / noise
 
-    def misfit(ramps: list[Ramp]) -> float:
-        basis = np.stack([np.ones(len(cells)), *(each.share(cells) for each in ramps)], 1)
-        return np.square(values - basis @ np.linalg.lstsq(basis, values)[0]).sum()
 
-    return (misfit(those) - misfit(these)) / (
-        _noise(series, first, stop, direction) * (direction @ direction) + 1e-12
-    )
-
-
-def _noise(series: Series, first: int, stop: int, direction: np.ndarray) -> float:
-    """The long-run variance of a cell along a direction, from the differences between neighbouring blocks."""
-    edges = block_edges(series, first, stop, stop - first)
-    along = series.sums[edges] @ direction / (np.linalg.norm(direction) + 1e-12)
-    squares = np.diff(np.diff(along) / np.diff(edges)) ** 2
-    return squares.mean() * np.diff(edges).mean() / 2 if len(squares) else np.inf
+def _noise(series: Series, sums: np.ndarray) -> float:
+    """A cell's long-run variance, from the differences between neighbouring blocks of some running sums."""
+    squares = np.diff(sums[:: series.shortest], 2) ** 2
+    return squares.mean() / (2 * series.shortest) + 1e-12 if len(squares) else np.inf
 
 
 def _best_ramp(twice_summed: np.ndarray) -> tuple[Ramp, float]:

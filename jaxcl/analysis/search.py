@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxcl.analysis.ramps import Ramp, advantage, fit
+from jaxcl.analysis.ramps import Ramp, advantage_of_two, fit
 from jaxcl.analysis.scan import BLOCKS, scan
 from jaxcl.analysis.series import Series
 
@@ -96,6 +96,7 @@ def _are_one(series: Series, room: tuple[int, int], left: Ramp, right: Ramp) -> 
     # Looking closely keeps a short visit from being lost among long ones.
     margin = max(2 * (right.last - left.first), 16 * series.shortest)
     near = max(room[0], left.first - margin), min(room[1], right.last + margin)
+    if advantage_of_two(series, *near, left, right) > TWO_DRIFTS_EVIDENCE:
+        return False
     ramp, _ = fit(series, *near, _stronger(series, near, left, right))
-    two_fit_better = advantage(series, *near, [left, right], [ramp]) > TWO_DRIFTS_EVIDENCE
-    return not two_fit_better and scan(series, *near, ramp.share).chance > MISFIT
+    return scan(series, *near, ramp.share).chance > MISFIT
