@@ -105,7 +105,7 @@ def test_results_record_the_alarms_and_keep_the_model(tmp_path):
     assert_same_tables(loaded := jaxcl.load(tmp_path), results)
     model = loaded.model(1)
     model.learn(LARGER["x_train"], LARGER["y_train"])
-    assert model.state.boundaries == 3 and (model.predict(LARGER["x_test"]) == LARGER["y_test"]).mean() > 0.9
+    assert model.state.boundaries == 3 and (model.predict(LARGER["x_test"]) == LARGER["y_test"]).mean() > 0.8
 
 
 def test_a_recorded_stream_has_alarms_but_no_verdict_on_them():

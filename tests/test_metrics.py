@@ -100,7 +100,9 @@ def test_long_sums_keep_growing():
 def test_error_bars_count_diverged_runs_without_averaging_them():
     runs = pd.DataFrame({"scenario": "s", "method": [*"aaaab"], "seed": [0, 1, 2, 3, 0], "status": "ok"})
     runs = runs.assign(final_accuracy=[0.7, 0.8, 0.9, 0.1, 0.5], status=["ok"] * 3 + ["diverged", "ok"])
-    many, single = jaxcl.Results(runs, None, None, None, {"swept": []}, None).summary().to_dict("records")
+    many, single = (
+        jaxcl.Results(runs, None, None, None, None, {"swept": []}, None).summary().to_dict("records")
+    )
     assert (many["runs"], many["diverged"]) == (4, 1)
     assert (many["final_accuracy"], many["final_accuracy_ci95"]) == pytest.approx((0.8, 0.2484), abs=1e-4)
     assert single["final_accuracy"] == 0.5 and np.isnan(single["final_accuracy_ci95"])
@@ -109,5 +111,5 @@ def test_error_bars_count_diverged_runs_without_averaging_them():
 def test_a_metric_that_only_some_seeds_have_says_how_many():
     runs = pd.DataFrame({"scenario": "s", "method": "m", "seed": [0, 1, 2], "status": "ok"})
     runs = runs.assign(stability_gap=[0.1, np.nan, 0.3], final_accuracy=0.5)
-    summary = jaxcl.Results(runs, None, None, None, {"swept": []}, None).summary()
+    summary = jaxcl.Results(runs, None, None, None, None, {"swept": []}, None).summary()
     assert summary.filter(like="_runs").to_dict("list") == {"stability_gap_runs": [2]}

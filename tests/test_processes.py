@@ -21,11 +21,13 @@ def bench(tmp_path_factory):
         yield bench
 
 
-def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(bench):
-    bench.kill_at_random(
-        "killed", [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM], longest=0.15
-    )
-    assert_same_tables(bench.finish("killed"), bench.unbroken)
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(bench, tmp_path):
+    (tmp_path / "cache").symlink_to(bench.folder / "cache")
+    signals = [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM]
+    # Long enough that no process finishes before its signal.
+    with Bench(tmp_path, seeds=7, steps=300, every=1) as longer:
+        longer.kill_at_random("killed", signals, longest=0.15)
+        assert_same_tables(longer.finish("killed"), longer.finish("unbroken"))
 
 
 def test_four_devices_give_the_same_results_and_resume_the_work_of_one(bench):

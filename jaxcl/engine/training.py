@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxcl.batch import Batch
 from jaxcl.control import Carried, compiled
-from jaxcl.engine.counting import COUNTS
+from jaxcl.engine.counting import COUNTS, uncounted
 from jaxcl.engine.lane import NEVER, Carry, Lane, Program, make_world
 from jaxcl.engine.metering import metered
 from jaxcl.engine.scores import score_rows
@@ -196,7 +196,7 @@ class PresentedRows:
         def block(number: Array, carried: Carried) -> Carried:
             slots = self.first + number * rows + jnp.arange(rows, dtype=jnp.int32)
             draw = self.reader.stream.draw(slots, slots < self.stop, self.reader.source.order)
-            return visit(carried, self.reader.batch(draw.handles, draw.novel))
+            return visit(carried, uncounted(self.reader.batch)(draw.handles, draw.novel))
 
         return lax.fori_loop(0, -((self.first - self.stop) // rows), block, start)
 
