@@ -62,7 +62,7 @@ def advantage_of_two(series: Series, first: int, stop: int, left: Ramp, right: R
     values -= values.mean()
     basis = np.stack([np.ones(len(cells)), left.share(cells), right.share(cells)], 1)
     two = values @ basis @ np.linalg.lstsq(basis, values)[0]
-    sums = np.append(0, values.cumsum())
+    sums = np.pad(values.cumsum(), (1, 0))
     # Where contexts mix, the noise is greater.
     noise = max(_noise(series, sums), _noise(series, sums[left.first - first : right.last - first + 1]))
     return (two - _best_ramp(sums.cumsum()[:, None])[1]) / noise

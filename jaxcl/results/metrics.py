@@ -57,4 +57,4 @@ def naive_baselines(y: np.ndarray, regression: bool) -> dict[str, float]:
 def alarm_delays(alarms: np.ndarray, onsets: np.ndarray) -> np.ndarray:
     """For the first alarm from one drift's onset to the next, the updates since; NaN for a false alarm."""
     drift = np.searchsorted(onsets, alarms)
-    return np.where(np.diff(drift, prepend=0) > 0, alarms - np.append(0, onsets)[drift], np.nan)
+    return np.where(np.diff(drift, prepend=0) > 0, alarms - np.pad(onsets, (1, 0))[drift], np.nan)
