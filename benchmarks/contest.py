@@ -62,7 +62,9 @@ def describe(form: Job) -> str:
 
 def best_form(job: Job, torch: Side) -> Job:
     forms = torch_forms(job)
-    seconds = [torch(replace(form, trial=True)).seconds_per_run for form in forms] if forms[1:] else [0]
+    # The better of two short trials, so that one hitch does not cost the peer its best form.
+    trials = [[torch(replace(form, trial=True)).seconds_per_run for form in forms] for _ in range(2)]
+    seconds = list(map(min, *trials))
     for form, each in zip(forms, seconds, strict=True):
         print(f"  trial of {describe(form)}: {each:.3g} s", file=sys.stderr)
     return forms[seconds.index(min(seconds))]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from avalanche.benchmarks import nc_benchmark
+from avalanche.benchmarks import benchmark_from_datasets, nc_benchmark
+from avalanche.benchmarks.utils import as_taskaware_classification_dataset
 from avalanche.evaluation.metrics import accuracy_metrics
 from avalanche.training import DER, EWC, Naive, Replay, SynapticIntelligence
 from avalanche.training.plugins import EvaluationPlugin
@@ -29,13 +30,17 @@ def parts(job: Job) -> list[tuple[Tensor, Tensor]]:
         return [
             (torch.from_numpy(standardised(arrays["x_train"])), torch.from_numpy(arrays["y_train"]).long())
         ] * 2
-    pairs = [(torch.from_numpy(arrays[f"{each}_{part}"]) for each in "xy") for part in ("train", "test")]
+    pairs = [[torch.from_numpy(arrays[f"{each}_{part}"]) for each in "xy"] for part in ("train", "test")]
     is_flat = job.model["kind"] == "mlp"
     return [((x.flatten(1) if is_flat else x.permute(0, 3, 1, 2)) / 255, y.long()) for x, y in pairs]
 
 
 def benchmark_of(job: Job, data: list[tuple[Tensor, Tensor]]) -> Any:
     kind, tasks = job.scenario["kind"], job.scenario["tasks"]
+    if kind == "recorded":
+        # nc_benchmark would sort the rows by their class.
+        rows = [as_taskaware_classification_dataset(dataset(*data[0]))]
+        return benchmark_from_datasets(train=rows, test=rows)
     if kind not in ("permuted", "rotated"):
         experiences = tasks if kind == "class_incremental" else 1
         return nc_benchmark(*(dataset(*part) for part in data), experiences, task_labels=False, shuffle=False)
