@@ -1,6 +1,7 @@
-"""Times `jaxcl analyze` on the Elec2 table, and on ten copies of it in a row."""
+"""Times `jaxcl analyze` on the Elec2 table, and with each row ten times, which keeps its drifts."""
 
 import argparse
+import json
 import os
 import sys
 import tempfile
@@ -19,10 +20,11 @@ def main() -> None:
     table, seconds = pd.read_csv(parser.parse_args().table), []
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as folder:
-            pd.concat([table] * copies).to_csv(file := Path(folder, "rows.csv"), index=False)
+            table.loc[table.index.repeat(copies)].to_csv(file := Path(folder, "rows.csv"), index=False)
             arguments = ("analyze", file, "--label", "class", "--out", folder)
             seconds.append(command_seconds(*arguments, XDG_CACHE_HOME=folder))
-        print(f"{copies * len(table):,} rows: {seconds[-1]:.1f} s, the whole process with a cold cache")
+            drifts = len(json.loads(Path(folder, "analysis.json").read_text())["drifts"])
+        print(f"{copies * len(table):,} rows, {drifts} drifts: {seconds[-1]:.1f} s with a cold cache")
     if seconds[0] > MOST_SECONDS or seconds[1] > MOST_GROWTH * seconds[0]:
         sys.exit(f"Targets missed: {MOST_SECONDS} s, and {MOST_GROWTH}× that for ten times the rows.")
 

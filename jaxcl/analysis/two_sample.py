@@ -108,7 +108,7 @@ class Sides:
         side_means = np.bincount(self.after, parts) / np.bincount(self.after)
         by_block = np.bincount(self.block, parts) - sizes * side_means[np.arange(len(sizes)) // MOST_BLOCKS]
         blocks = int(np.count_nonzero(sizes))
-        return max(by_block @ by_block * blocks / max(blocks - 2, 1), parts @ parts, 1e-18) ** 0.5
+        return float(max(by_block @ by_block * blocks / max(blocks - 2, 1), parts @ parts, 1e-18) ** 0.5)
 
     def _outputs(self, groups: np.ndarray, weight: np.ndarray, after: np.ndarray | None) -> np.ndarray:
         rng, fold, spare = np.random.default_rng(0), self.block % 2, 2 * SIDE_ROWS - len(groups)
