@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from sides.job import Job, Timing
 
 HERE = Path(__file__).parent
@@ -70,13 +71,5 @@ def command_seconds(*arguments: Any, **environment: str) -> float:
 def by_command_line(job: Job, **environment: str) -> float:
     """The seconds of a whole `jaxcl run`, which also reads the data and stores the results and models."""
     with tempfile.TemporaryDirectory() as folder:
-        (config := Path(folder, "config.toml")).write_text("\n".join(_toml_lines(job.config)))
+        (config := Path(folder, "config.toml")).write_text(tomli_w.dumps(job.config))
         return command_seconds("run", config, "--out", Path(folder, "out"), **environment)
-
-
-def _toml_lines(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _toml_lines(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name} = {json.dumps(value)}"

@@ -59,7 +59,7 @@ def main() -> None:
         .drop_duplicates(["config", "method"])
         .itertuples()
     }
-    print("| Config | Method | Published (runs) | jaxcl (seeds) | Difference | Reproduced |")
+    print("| Config | Method | Published (runs) | jaxcl (runs) | Difference | Reproduced |")
     print("|---|---|--:|--:|--:|---|")
     hits = 0
     for cell in cells.itertuples():

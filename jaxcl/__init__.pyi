@@ -1,3 +1,4 @@
+from . import plot
 from .analyzing import Analysis, analyze
 from .api import describe, profile, run
 from .batch import Batch, Inputs, Problem
@@ -13,6 +14,7 @@ from .learners.exemplars import EndOfTask, Herding, TaskSample
 from .learners.importance import diagonal_fisher
 from .learners.learner import Arrival, Learner, Past, World
 from .learners.memory import ClassBalanced, Memory, Reservoir
+from .learners.meta import Meta
 from .learners.method import Method
 from .learners.rehearsal import Rehearsal
 from .learners.strategy import Changed, Strategy
@@ -20,6 +22,7 @@ from .learners.teacher import Teacher, distillation
 from .learners.train import Train
 from .learners.view import View
 from .methods.continual_backprop import ContinualBackprop
+from .methods.continual_maml import ContinualMAML
 from .methods.der import DER, DERPP
 from .methods.ewc import EWC
 from .methods.gdumb import GDumb
@@ -29,6 +32,7 @@ from .methods.icarl import ICaRL
 from .methods.lwf import LwF
 from .methods.multi_head import MultiHead, XdG
 from .methods.packnet import PackNet
+from .methods.policies import EpsilonGreedy, PolicyGradient
 from .methods.prototypes import NearestMean, StreamingLDA
 from .methods.regularisers import L2, MAS, SI
 from .methods.replay import ERACE, MIR, Replay
@@ -36,8 +40,11 @@ from .methods.separate import SeparateNetworks
 from .methods.shrink_perturb import ShrinkPerturb
 from .models import CNN, MLP, Model, ResNet18, UserModel
 from .options import Sweep, Tune
+from .reporting.page import report
 from .results.results import Results
 from .results.store import load
+from .results.tables import Table
+from .settings import Storage, Tuning
 from .stepping.stepper import Stepper
 from .streams.drifts.criterion import CriterionDrift
 from .streams.drifts.domain import Contrast, Domains, GivenTasks, NewInstances, Noise, Permuted, Rotated
@@ -49,7 +56,7 @@ from .streams.intensities import Abrupt, Continuous, Gradual
 from .streams.patterns import Cyclic, Markov, Once, OpenEnded, Sequence
 from .streams.scenario import Scenario
 from .sweeps.hosts import join_hosts
-from .sweeps.settings import Storage, Tuning
+from .sweeps.live import Measured, TensorBoard
 
 __all__ = [
     "ADWIN",
@@ -79,6 +86,7 @@ __all__ = [
     "ClassPrior",
     "Classifier",
     "ContinualBackprop",
+    "ContinualMAML",
     "Continuous",
     "Contract",
     "Contrast",
@@ -87,6 +95,7 @@ __all__ = [
     "Data",
     "Domains",
     "EndOfTask",
+    "EpsilonGreedy",
     "Evaluation",
     "Finetune",
     "GDumb",
@@ -102,8 +111,10 @@ __all__ = [
     "Learner",
     "LwF",
     "Markov",
+    "Measured",
     "Memory",
     "Merged",
+    "Meta",
     "Method",
     "Model",
     "MultiHead",
@@ -117,6 +128,7 @@ __all__ = [
     "Past",
     "Periodic",
     "Permuted",
+    "PolicyGradient",
     "Problem",
     "Recorded",
     "Refined",
@@ -137,8 +149,10 @@ __all__ = [
     "Strategy",
     "StreamingLDA",
     "Sweep",
+    "Table",
     "TaskSample",
     "Teacher",
+    "TensorBoard",
     "Train",
     "Tune",
     "Tuning",
@@ -152,6 +166,8 @@ __all__ = [
     "distillation",
     "join_hosts",
     "load",
+    "plot",
     "profile",
+    "report",
     "run",
 ]

@@ -1,7 +1,7 @@
 """`jaxcl analyze`: from a user's data or scenario to its drifts, a timeline and a config."""
 
 import contextlib
-import itertools
+import io
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tomli_w
 from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
+from jaxcl import files
 from jaxcl.analysis.advice import methods_for
 from jaxcl.analysis.findings import Stage, findings
 from jaxcl.analysis.rows import rows_of
@@ -23,6 +23,7 @@ from jaxcl.build import build_experiment
 from jaxcl.config import presets, read_config, with_absolute_paths
 from jaxcl.engine.cache import kept_programs
 from jaxcl.errors import InputError, listed, located, unknown
+from jaxcl.recording import as_toml
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,14 +54,13 @@ class Analysis:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the findings, the timeline and the config, unless that holds arrays or other objects."""
         folder = check_free(Path(folder).expanduser())
-        try:
+        self.timeline().savefig(picture := io.BytesIO(), format="png", dpi=130)
+        with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / FINDINGS).write_text(json.dumps(self.findings, indent=1), "utf-8")
-            self.timeline().savefig(folder / TIMELINE, dpi=130)
-            with contextlib.suppress(TypeError):
-                (folder / CONFIG).write_text(tomli_w.dumps(with_absolute_paths(self.config)), "utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+            files.write_whole(folder / FINDINGS, json.dumps(self.findings, indent=1).encode())
+            files.write_whole(folder / TIMELINE, picture.getvalue())
+            if toml := as_toml(with_absolute_paths(self.config)):
+                files.write_whole(folder / CONFIG, toml.encode())
 
 
 def analyze(
@@ -146,9 +146,7 @@ def check_free(folder: Path) -> Path:
 
 
 def free_folder(wanted: Path) -> Path:
-    """That, or else NAME-2 and so on."""
-    others = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([wanted], others) if not each.exists())
+    return next(each for each in files.numbered(wanted) if not each.exists())
 
 
 @contextlib.contextmanager

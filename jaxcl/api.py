@@ -14,7 +14,8 @@ from jaxcl.config import read_config
 from jaxcl.experiment import Experiment
 from jaxcl.profiling import profile_of
 from jaxcl.results.results import Results
-from jaxcl.sweeps.job import cards
+from jaxcl.sweeps.live import Listener
+from jaxcl.sweeps.manifest import cards
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -34,6 +35,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     debug: bool = False,
+    on_metrics: Listener | None = None,
 ) -> Results:
     """Runs seeds × scenarios × methods × swept values, and stores the results in `out` if it is given.
 
@@ -51,6 +53,7 @@ def run(
         )
 
     With `debug`, nothing is compiled or stored, so that print and breakpoint work in hooks.
+    `on_metrics` is called with each `Measured` point of each run, as soon as it is known.
     """
     build = functools.partial(
         _experiment,
@@ -65,7 +68,8 @@ def run(
         storage=storage,
         seeds=seeds,
     )
-    return conduct(build, None if out is None else Path(out).expanduser(), progress=progress, debug=debug)[0]
+    folder = None if out is None else Path(out).expanduser()
+    return conduct(build, folder, progress=progress, debug=debug, listener=on_metrics)[0]
 
 
 def describe(config: Config = None, **sections: Any) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcl.losses import Criterion, masked_mean, row_losses
+from jaxcl.losses import Criterion, Feedback, masked_mean, row_losses
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Inputs:
     task: Array | None
     """[rows]: the task label."""
     outputs: Array | None
-    """[rows, outputs]: which labels the row's task has. It comes with the task label."""
+    """[rows, outputs]: which labels the row's task has. It comes with the task label, and under
+    reward feedback always, as the valid actions."""
 
 
 @jax.tree_util.register_dataclass
@@ -42,18 +43,27 @@ class Batch(Inputs):
     """Rows to learn from."""
 
     y: Array
+    """The label, or under reward feedback the action that was taken."""
     weight: Array
     """[rows]: 1, or 0 for padding, which must count for nothing."""
     replayed: Array
     """[rows]: whether the row comes from memory."""
-    criterion: Criterion | None
-    """None unless the criterion drifts. It is never hidden."""
+    criterion: Criterion | Feedback | None
+    """None unless the criterion drifts or holds the action's `reward`. It is never hidden."""
     logits: Array | None = None
     """[rows, outputs]: for a strategy that stores logits, those of a recalled row when it was stored."""
 
     def losses(self, logits: Array) -> Array:
         """[rows]: each row's loss under its own criterion."""
         return row_losses(logits, self.y, self.criterion)
+
+    def errors(self, logits: Array) -> Array:
+        """[rows]: whether the prediction was wrong, or the action went unrewarded."""
+        return (
+            self.criterion.reward <= 0
+            if isinstance(self.criterion, Feedback)
+            else logits.argmax(-1) != self.y
+        )
 
     def present(self, labels: int) -> Array:
         """[labels]: those that the real rows have."""

@@ -12,17 +12,18 @@ from jaxcl.experiment import MAX_RUNS, Experiment
 from jaxcl.imports import imported
 from jaxcl.learners.detectors import DETECTORS
 from jaxcl.learners.learner import Learner
+from jaxcl.learners.meta import Meta
 from jaxcl.learners.method import Method
 from jaxcl.learners.strategy import Strategy
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
 from jaxcl.models import MODELS, Model, UserModel
 from jaxcl.options import Options, Sweep, Tune
+from jaxcl.settings import Storage, Tuning
 from jaxcl.streams.drifts import DRIFTS
 from jaxcl.streams.intensities import INTENSITIES
 from jaxcl.streams.patterns import PATTERNS
 from jaxcl.streams.scenario import Scenario
-from jaxcl.sweeps.settings import Storage, Tuning
 
 SECTIONS = ("seeds", "data", "scenarios", "methods", "model", "train", "evaluation", "tuning", "storage")
 SWEEP_FORMS: dict[str, Callable[[Any], Sweep]] = {
@@ -53,6 +54,7 @@ def build_experiment(config: Mapping[str, Any]) -> Experiment:
         evaluation=section("evaluation", lambda table: _simple(Evaluation, table), {}),
         tuning=section("tuning", lambda table: _simple(Tuning, table), {}),
         storage=section("storage", lambda table: _simple(Storage, table), {}),
+        tables=config,
     )
 
 
@@ -104,16 +106,21 @@ def _scenario(entry: Any) -> Scenario:
         return entry if isinstance(entry, Scenario) else Scenario(*parts)
     slots: dict[str, Kinds] = {"kind": DRIFTS, "pattern": PATTERNS, "intensity": INTENSITIES}
     options = _with_parts(entry, slots, set(Scenario.model_fields) - {"drifts"}, several=True)
+    if isinstance(support := options.get("support"), Mapping):
+        with located("support"):
+            options["support"] = _scenario(support)
     return Scenario(drifts=options.pop("kind"), **options)
 
 
 def _method(entry: Any) -> Method:
     if not isinstance(entry, Mapping):
         return Method.of(entry)
-    options = _with_parts(entry, {"kind": METHODS, "detector": DETECTORS}, {"train"}, several=True)
+    options = _with_parts(entry, {"kind": METHODS, "detector": DETECTORS}, {"train", "meta"}, several=True)
     with located("train"):
         train = _simple(Train, options.get("train", {}))
-    return Method(parts=options["kind"], train=train, detector=options.get("detector"))
+    with located("meta"):
+        meta = _simple(Meta, options["meta"]) if "meta" in options else None
+    return Method(parts=options["kind"], train=train, detector=options.get("detector"), meta=meta)
 
 
 def _model(model: Any) -> Model | Sweep:
@@ -199,6 +206,8 @@ def _with_parts(
 def _misplaced(option: str, slots: dict[str, Kinds], known: list[str]) -> InputError:
     if "train" in known and option in Train.model_fields:
         return InputError(f"{option} belongs to training. Write train.{option}.")
+    if "meta" in known and option in Meta.model_fields:
+        return InputError(f"{option} belongs to meta-training. Write meta.{option}.")
     for slot, kinds in slots.items():
         for name, kind in kinds.items():
             if option in kind.model_fields:

@@ -1,13 +1,13 @@
 """Carries out an experiment: finds its folder, tunes what is to be tuned, and runs the rest."""
 
 import contextlib
-import itertools
 import logging
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
 
+from jaxcl import files
 from jaxcl.engine.cache import kept_programs
 from jaxcl.errors import InputError
 from jaxcl.experiment import Experiment
@@ -17,6 +17,7 @@ from jaxcl.sweeps import folder as folders
 from jaxcl.sweeps import tuning
 from jaxcl.sweeps.hosts import Hosts
 from jaxcl.sweeps.job import Job
+from jaxcl.sweeps.live import Listener
 
 log = logging.getLogger("jaxcl")
 
@@ -28,6 +29,7 @@ def conduct(
     progress: bool,
     or_next: bool = False,
     debug: bool = False,
+    listener: Listener | None = None,
 ) -> tuple[Results, Path | None]:
     """The results and their folder. With `or_next`, a taken folder gives way to OUT-2 and so on."""
     hosts, stored, progress = Hosts(), out is not None, progress and not debug
@@ -51,15 +53,14 @@ def conduct(
                 if progress or account["at_edge"] or account["tied"]:
                     log.warning(tuning.in_words(account))
             job = Job(experiment, cells, stored=stored, tuned=accounts)
-        return job.run(folder, hosts, progress=progress), folder
+        return job.run(folder, hosts, progress=progress, listener=listener), folder
 
 
 def _claim(out: Path, or_next: bool, job: Job, trials: Job | None, stack: contextlib.ExitStack) -> Path:
     def places(folder: Path) -> list[tuple[Path, store.Manifest]]:
         return [(folder, job.manifest), *([(folder / store.TRIALS, trials.manifest)] if trials else [])]
 
-    for number in itertools.count(1):
-        folder = out if number == 1 else out.with_name(f"{out.name}-{number}")
+    for folder in files.numbered(out):
         try:
             for place, manifest in places(folder):
                 folders.check(place, manifest)
@@ -67,7 +68,7 @@ def _claim(out: Path, or_next: bool, job: Job, trials: Job | None, stack: contex
         except folders.FolderTakenError as error:
             if not or_next:
                 raise
-            if number == 1:
+            if folder == out:
                 log.warning(str(error).partition(" Choose")[0])
     for place, manifest in places(folder):
         stack.callback(folders.lock(place).release)

@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,13 @@ import numpy as np
 from jaxcl.batch import Batch
 from jaxcl.build import build_experiment
 from jaxcl.engine import training
-from jaxcl.engine.chunk import Snapshot, Watcher, run_chunk
+from jaxcl.engine.chunk import run_chunk
 from jaxcl.engine.groups import Group, make_groups
+from jaxcl.engine.needs import least_annotation
 from jaxcl.engine.trace import Trace
+from jaxcl.engine.watcher import Snapshot, Watcher
 from jaxcl.learners.baselines import Finetune
-from jaxcl.learners.learner import Arrival, Learner, Need, Past, Predictor, State, World
+from jaxcl.learners.learner import Arrival, Learner, State, World, Wrapper
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.leaves import named
@@ -88,13 +90,7 @@ class Contract:
 
     def test_it_needs_no_more_annotation_than_it_declares(self) -> None:
         needs = Method.of(self.method).learner().requirements(self.train)
-        levels: dict[Need, str] = {
-            "task_at_test": "train_and_test",
-            "task_in_training": "train",
-            "boundaries": "boundaries",
-        }
-        least = next((level for need, level in levels.items() if need in needs), "none")
-        assert _traced(self._group(self.method, {"annotation": least})).jaxpr.eqns
+        assert _traced(self._group(self.method, {"annotation": least_annotation(needs)})).jaxpr.eqns
 
     def test_its_state_grows_with_the_tasks_only_if_it_says_so(self) -> None:
         few, many = (
@@ -117,6 +113,8 @@ class Contract:
     @classmethod
     def _group(cls, method: Any, scenario: Any = (), *, scribbled: bool = False, **sections: Any) -> Group:
         scenario = {"kind": "class_incremental", "tasks": 3, "annotation": "train_and_test", **dict(scenario)}
+        if "rewards" in Method.of(method).learner().requirements(cls.train):
+            scenario["feedback"] = "reward"
         parts = {
             "scenarios": {"s": scenario},
             "methods": {"m": method},
@@ -124,9 +122,8 @@ class Contract:
             "train": cls.train,
         }
         setup = build_experiment({"data": _blobs(), "seeds": SEEDS} | parts | sections).cells[0].setup
-        return make_groups([replace(setup, learner=Scribbled(inner=setup.learner)) if scribbled else setup])[
-            0
-        ]
+        learner = Scribbled(learner=setup.learner) if scribbled else setup.learner
+        return make_groups([replace(setup, learner=learner)])[0]
 
 
 class Snapshots(Watcher):
@@ -137,33 +134,25 @@ class Snapshots(Watcher):
         self.snapshots.append(copy.deepcopy(snapshot()))
 
 
-class Scribbled(Learner):
+class Inner(NamedTuple):
+    learner: State
+
+
+class Scribbled(Wrapper):
     """A learner whose padding, from the stream and from memory, holds large numbers instead of zeros."""
 
-    inner: Learner
+    def inside(self, state: Inner, world: World) -> tuple[Learner, World]:
+        return self.learner, replace(world, fetch=lambda handles, real: _scribble(world.fetch(handles, real)))
 
-    def requirements(self, train: Train) -> dict[Need, str]:
-        return self.inner.requirements(train)
+    def init(self, world: World) -> Inner:
+        return Inner(self.learner.init(world))
 
-    def init(self, world: World) -> State:
-        return self.inner.init(world)
-
-    def step(self, state: State, arrival: Arrival, world: World) -> tuple[State, Any]:
-        return self.inner.step(state, replace(arrival, batch=_scribble(arrival.batch)), _scribbling(world))
-
-    def end_task(self, state: State, past: Past, world: World) -> State:
-        return self.inner.end_task(state, past, _scribbling(world))
-
-    def predictor(self, state: State, world: World) -> Predictor:
-        return self.inner.predictor(state, world)
+    def step(self, state: Inner, arrival: Arrival, world: World) -> tuple[Inner, Any]:
+        return super().step(state, replace(arrival, batch=_scribble(arrival.batch)), world)
 
 
 def _scribble(batch: Batch) -> Batch:
     return replace(batch, x=jnp.where(batch.weight[:, None] > 0, batch.x, 7))
-
-
-def _scribbling(world: World) -> World:
-    return replace(world, fetch=lambda handles, real: _scribble(world.fetch(handles, real)))
 
 
 def _blobs() -> dict[str, np.ndarray]:

@@ -1,8 +1,11 @@
 """How programs are compiled, and control flow that stays cheap under `jax.vmap`."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +32,55 @@ def uncompiled() -> bool:
     return jax.config.values["jax_disable_jit"]
 
 
+Order = Literal["second", "first"]
+_differentiating = contextvars.ContextVar[Order | None]("differentiating", default=None)
+
+
+def differentiating() -> Order | None:
+    """Set if a meta-gradient will be taken through what is being traced. Its loops need a fixed length."""
+    return _differentiating.get()
+
+
+@contextlib.contextmanager
+def differentiable(order: Order) -> Iterator[None]:
+    token = _differentiating.set(order)
+    try:
+        yield
+    finally:
+        _differentiating.reset(token)
+
+
+def held_in_first_order(values: Carried) -> Carried:
+    """For the point at which a gradient on data is taken, whose curvature the first order leaves out."""
+    return lax.stop_gradient(values) if differentiating() == "first" else values
+
+
+def blocks_for(count: Array, most: int, block: int) -> Any:
+    """The turns of a loop over `count` rows, of at most `most`. Any spare turn sees padding alone."""
+    return -(-(most if differentiating() else count) // block)
+
+
+def power_of_two(at_least: float) -> int:
+    """Sizes are rounded up, so that one program serves many."""
+    return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()
+
+
+def firm(state: Carried) -> Carried:
+    """Copies of a fixed dtype: a state is donated, and must keep its type from one call to the next."""
+    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), state)
+
+
+def choose(flags: Array, chosen: Carried, other: Carried) -> Carried:
+    """One of two pytrees, by a single flag or by one for each entry of their first axes."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(jnp.expand_dims(flags, range(flags.ndim, jnp.ndim(a))), a, b), chosen, other
+    )
+
+
 def only_if(flag: Array, change: Callable[[Carried], Carried], carried: Carried) -> Carried:
     """Under `vmap` a `cond` always runs `change`. A loop runs it only if some lane's flag is set."""
+    if differentiating():
+        return lax.cond(flag, change, lambda same: same, carried)
     return lax.while_loop(
         lambda loop: loop[0], lambda loop: (jnp.bool(False), change(loop[1])), (flag, carried)
     )[1]

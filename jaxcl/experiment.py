@@ -1,24 +1,25 @@
 """An experiment: seeds × scenarios × methods × swept values."""
 
-import collections
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from jaxcl.cells import Cell, Chosen, short_name
 from jaxcl.data import Data, Dataset
 from jaxcl.data.validation import for_validation
 from jaxcl.engine.evaluation import Evaluation
-from jaxcl.engine.groups import Setup
+from jaxcl.engine.needs import check_needs
+from jaxcl.engine.setups import MetaSetup, Setup
 from jaxcl.errors import InputError, located
-from jaxcl.learners.learner import Need
+from jaxcl.learners.meta import Meta
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
-from jaxcl.options import Sweep, Tune, count_variants, sweeps_in, variants
-from jaxcl.results.assemble import STANDARD_COLUMNS
+from jaxcl.options import Sweep, Tune
+from jaxcl.settings import Storage, Tuning
 from jaxcl.streams.drifts.generators import Generator
 from jaxcl.streams.drifts.recorded import Recorded
 from jaxcl.streams.material import Catalog
@@ -26,8 +27,7 @@ from jaxcl.streams.plan import Plan
 from jaxcl.streams.planner import PlanCache, Planner
 from jaxcl.streams.scenario import Scenario
 from jaxcl.streams.schedule import Pace
-from jaxcl.streams.stream import Form
-from jaxcl.sweeps.settings import Storage, Tuning
+from jaxcl.variants import count_variants, sweeps_in, variants
 
 MAX_RUNS = 1_000_000
 MAX_RESULT_ROWS = 200_000_000
@@ -35,28 +35,6 @@ MAX_RESULT_ROWS = 200_000_000
 VALIDATION_POINTS = 37
 # The parts of `Experiment._method_settings`.
 _SETTINGS = ("method", "train", "model", "evaluation")
-
-Chosen = dict[tuple[str, ...], Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Cell:
-    """One scenario, one method and one choice of the swept values, under every seed."""
-
-    scenario: str
-    method: str
-    chosen: Chosen
-    setup: Setup
-    parts: Method
-    planner: Planner
-    tuned: dict[tuple[str, ...], Tune]
-    """Those of the chosen values that are candidates, each with all that it competes with."""
-
-    @property
-    def contest(self) -> str:
-        """The same for all the candidates of which one wins."""
-        swept = {path: value for path, value in self.chosen.items() if path not in self.tuned}
-        return repr((self.scenario, self.method, swept))
 
 
 @dataclass(frozen=True)
@@ -70,6 +48,8 @@ class Experiment:
     evaluation: Evaluation
     tuning: Tuning
     storage: Storage
+    tables: Mapping[str, Any]
+    """As the user gave them."""
     parent: "Experiment | None" = None
     """Set for the trials that tune that experiment."""
 
@@ -165,7 +145,7 @@ class Experiment:
         for path, each in sweeps_in((self.data, self.evaluation, *self.scenarios.values())):
             if isinstance(each, Tune):
                 raise InputError(
-                    f"{_short_name(('scenario', *path))} sets the problem, so it cannot be tuned. Sweep it."
+                    f"{short_name(('scenario', *path))} sets the problem, so it cannot be tuned. Sweep it."
                 )
         planners, cache = [], PlanCache()
         # Reading the data first keeps a mistake in it from being laid at a scenario's door.
@@ -221,12 +201,16 @@ class Experiment:
         pace = _pace(train)
         plan = functools.partial(planner.plan, pace, method.joint)
         setup = Setup(method.learner(), train, model, evaluation, plan, self.seeds)
+        if method.meta:
+            setup = replace(setup, meta=_meta_setup(method.meta, planner, pace))
         if self.parent:
             setup = replace(setup, evaluation=self._validation(setup.sample, planner.tasks))
         form, evaluation = setup.sample.stream.form, setup.evaluation
-        for need, part in setup.learner.requirements(train).items():
-            if fix := _unmet(need, form):
-                raise InputError(f"{part} needs {fix}")
+        needs = setup.learner.requirements(train)
+        check_needs(needs, form)
+        if method.meta:
+            with located("support"):
+                check_needs(needs, planner.held_out(pace, self.seeds[0]).plan.stream.form)
         if form.problem.regression and train.outputs != "all":
             raise InputError("train.outputs chooses among labels, which regression has none of. Remove it.")
         if (method.joint or evaluation.every) and not len(evaluation.checkpoints(setup.sample).steps):
@@ -255,37 +239,17 @@ class Experiment:
         )
 
 
-def swept_columns(cells: Sequence[Cell]) -> dict[tuple[str, ...], str]:
-    """A column for each swept option: its own name, or its whole path where that name is taken."""
-    short = {path: _short_name(path) for cell in cells for path in cell.chosen}
-    taken = {"scenario", "method", "seed", *STANDARD_COLUMNS}
-    for cell in cells:
-        counts = collections.Counter(short[path] for path in cell.chosen)
-        taken |= {name for name, count in counts.items() if count > 1}
-    return {path: ".".join(path) if name in taken else name for path, name in short.items()}
-
-
 def _pace(train: Train) -> Pace:
     return Pace(train.batch_size, train.epochs, train.steps)
 
 
-def _short_name(path: tuple[str, ...]) -> str:
-    name = next(part for part in reversed(path) if not part.isdigit())
-    return f"{path[0]}_kind" if name in ("parts", "drifts", "model") else name
-
-
-def _unmet(need: Need, form: Form) -> str | None:
-    if need == "boundaries" and form.joint:
-        return "task boundaries, and joint training has none. Remove one of the two."
-    if need == "boundaries" and not form.has_boundaries:
-        return 'task boundaries. Set annotation = "boundaries" or "train" on the scenario, or add a detector.'
-    if need == "task_in_training" and form.problem.tasks is None:
-        return 'task labels in training. Set annotation = "train" on the scenario.'
-    if need == "task_at_test" and form.annotation != "train_and_test":
-        return 'task labels at test. Set annotation = "train_and_test" on the scenario.'
-    if need == "classes" and form.problem.regression:
-        return "classes, and this scenario is a regression. Choose another."
-    return None
+def _meta_setup(meta: Meta, planner: Planner, pace: Pace) -> MetaSetup:
+    if not planner.support:
+        raise InputError(
+            "meta needs contexts to train on. Set some aside, as with support = 20 on the scenario."
+        )
+    episodes = functools.partial(planner.episodes, pace, meta.horizon, meta.contexts)
+    return MetaSetup(meta, planner.support.material.source, episodes, planner)
 
 
 def _result_rows(setup: Setup) -> int:

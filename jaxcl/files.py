@@ -1,14 +1,20 @@
 """Files that appear whole or not at all, and whose damage shows when they are read."""
 
+import contextlib
 import gzip
+import io
+import itertools
 import json
 import os
 import uuid
+import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from jaxcl.errors import InputError
 
@@ -21,6 +27,20 @@ class DamagedError(Exception):
 
 class DamagedResultsError(InputError):
     """The tables of a finished sweep cannot be read."""
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """That path, then NAME-2 and so on."""
+    yield path
+    yield from (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
+
+
+@contextlib.contextmanager
+def writing(path: Path, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror or error}.{advice}") from None
 
 
 def write_whole(file: Path, content: bytes) -> None:
@@ -46,4 +66,19 @@ def read_packed(file: Path) -> Any:
     try:
         return json.loads(gzip.decompress(file.read_bytes()))
     except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise DamagedError(error) from None
+
+
+def write_arrays(file: Path, arrays: dict[str, np.ndarray]) -> None:
+    """As an .npz under Zstandard."""
+    packed = io.BytesIO()
+    np.savez(packed, allow_pickle=False, **arrays)
+    write_whole(file, pyarrow.Codec("zstd", 1).compress(packed.getbuffer(), asbytes=True))
+
+
+def read_arrays(file: Path) -> dict[str, np.ndarray]:
+    try:
+        with pyarrow.input_stream(file, "zstd") as stream:
+            return dict(np.lib.npyio.NpzFile(io.BytesIO(stream.read()), allow_pickle=False))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, pyarrow.ArrowException) as error:
         raise DamagedError(error) from None

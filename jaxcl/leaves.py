@@ -26,14 +26,11 @@ def filled(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
     def leaf(path: Any, like: Any) -> Any:
         array: Any = arrays[_name(path)]
-        # NumPy's files know bfloat16 only as two raw bytes.
-        array = (
-            jax.random.wrap_key_data(array)
-            if _is_key(like)
-            else array.view(like.dtype)
-            if array.dtype.kind == "V"
-            else array
-        )
+        if _is_key(like):
+            array = jax.random.wrap_key_data(array)
+        elif array.dtype.kind == "V":
+            # NumPy's files know bfloat16 only as two raw bytes.
+            array = array.view(like.dtype)
         if (array.shape, array.dtype) != (like.shape, like.dtype):
             raise ValueError(
                 f"{_name(path)} is {array.dtype}{list(array.shape)}, not {like.dtype}{list(like.shape)}"

@@ -18,8 +18,45 @@ class Criterion(NamedTuple):
     mix: Any
 
 
+class ActionValue(NamedTuple):
+    """The criterion of rows whose y is an action, for outputs that estimate each action's reward."""
+
+    reward: Any
+
+    def losses(self, values: Array, action: Array) -> Array:
+        return jnp.square(at_label(values, action) - self.reward)
+
+
+class PolicyObjective(NamedTuple):
+    """The same for outputs that are a policy's logits."""
+
+    reward: Any
+    baseline: Any
+    chance: Any
+    """With which the action was taken."""
+    entropy: Any
+    """The weight of the bonus for exploring."""
+
+    def losses(self, logits: Array, action: Array) -> Array:
+        log_policy = jax.nn.log_softmax(logits)
+        taken = at_label(log_policy, action)
+        # 1 on the policy's own rows. It fades those that the policy has since turned away from.
+        ratio = jax.lax.stop_gradient(jnp.minimum(jnp.exp(taken) / jnp.maximum(self.chance, 1e-30), 1))
+        entropy = -(jnp.exp(log_policy) * jnp.where(logits > MASKED_LOGIT, log_policy, 0)).sum(-1)
+        return -ratio * (self.reward - self.baseline) * taken - self.entropy * entropy
+
+
+Feedback = ActionValue | PolicyObjective
+# What the first columns of a criterion's mix stand for under reward feedback.
+BANDIT_CRITERIA = ("explore", "exploit")
+
+
+def at_label(values: Array, y: Array) -> Array:
+    return jnp.where(_is_label(values, y), values, 0).sum(-1)
+
+
 def cross_entropy(logits: Array, y: Array) -> Array:
-    return -jnp.where(_is_label(logits, y), jax.nn.log_softmax(logits), 0).sum(-1)
+    return -at_label(jax.nn.log_softmax(logits), y)
 
 
 def brier(logits: Array, y: Array) -> Array:
@@ -27,8 +64,7 @@ def brier(logits: Array, y: Array) -> Array:
 
 
 def hinge(logits: Array, y: Array) -> Array:
-    is_label = _is_label(logits, y)
-    margin = jnp.where(is_label, logits, 0).sum(-1) - restrict(logits, ~is_label).max(-1)
+    margin = at_label(logits, y) - restrict(logits, ~_is_label(logits, y)).max(-1)
     return jax.nn.relu(1 - margin)
 
 
@@ -49,7 +85,9 @@ CLASSIFICATION_LOSSES = {"cross_entropy": cross_entropy, "brier": brier, "hinge"
 REGRESSION_LOSSES = {"squared": squared, "absolute": absolute, "huber": huber}
 
 
-def row_losses(logits: Array, y: Array, criterion: Criterion | None) -> Array:
+def row_losses(logits: Array, y: Array, criterion: Criterion | Feedback | None) -> Array:
+    if isinstance(criterion, Feedback):
+        return criterion.losses(logits, y)
     losses = list(
         (REGRESSION_LOSSES if jnp.issubdtype(y.dtype, jnp.floating) else CLASSIFICATION_LOSSES).values()
     )

@@ -1,9 +1,8 @@
 """Validated settings that are also pytrees: floats are traced, all else is static."""
 
-import itertools
 import math
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any, ClassVar, Literal, Self
 
@@ -83,7 +82,7 @@ class Tune(Sweep):
         return min(max(math.floor(value) if whole else float(f"{value:.4g}"), low), high)
 
     def edge(self, value: Any) -> str | None:
-        """ "low" or "high" for the last value of a grid of numbers, or the outer tenth of a range."""
+        """Gives "low" or "high" for the last value of a grid of numbers, or the outer tenth of a range."""
         if not self._is_numeric or len(self.values) < 2 or not isinstance(value, int | float):
             return None
         low, high, value = (
@@ -130,7 +129,7 @@ class Options(pydantic.BaseModel):
             super().__init__(**options)
         except pydantic.ValidationError as error:
             raise _explain(type(self), error) from None
-        if not _swept(self):
+        if not is_swept(self):
             self.check()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -167,54 +166,10 @@ class Options(pydantic.BaseModel):
         return options
 
 
-def variants(
-    value: Any, path: tuple[str, ...] = (), sample: int = 0
-) -> Iterator[tuple[Any, dict[tuple[str, ...], Any]]]:
-    """Every combination of the sweeps inside `value`, each with the values chosen by their paths.
-
-    Random values are those of draw number `sample`.
-    """
-    if isinstance(value, Tune) and value.scale:
-        yield (drawn := value.drawn(sample, "/".join(path))), {path: drawn}
-    elif isinstance(value, Sweep):
-        for label, each in zip(value.labels, value.values, strict=True):
-            for resolved, chosen in variants(each, path, sample):
-                yield resolved, {path: label} | chosen
-    elif not _swept(value):
-        yield value, {}
-    else:
-        parts = _parts(value)
-        choices = [variants(part, (*path, name), sample) for name, part in parts.items()]
-        for combination in itertools.product(*choices):
-            resolved = {name: part for name, (part, _) in zip(parts, combination, strict=True)}
-            chosen = {where: label for _, labels in combination for where, label in labels.items()}
-            yield value.replace(**resolved) if isinstance(value, Options) else (*resolved.values(),), chosen
-
-
-def count_variants(value: Any) -> int:
-    """How many combinations `variants` would give, without making them."""
-    if isinstance(value, Sweep):
-        return 1 if getattr(value, "scale", None) else sum(count_variants(each) for each in value.values)
-    return int(np.prod([count_variants(part) for part in _parts(value).values()], dtype=object))
-
-
-def sweeps_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Sweep]]:
-    """Every sweep inside `value`, under the path that `variants` gives it."""
-    if isinstance(value, Sweep):
-        yield path, value
-    parts = (
-        [((), each) for each in value.values]
-        if isinstance(value, Sweep)
-        else [((name,), part) for name, part in _parts(value).items()]
-    )
-    for step, part in parts:
-        yield from sweeps_in(part, (*path, *step))
-
-
 def label_of(value: Any) -> Any:
     """A swept value as it stands in a table: a number, or text that tells it from the others."""
     if isinstance(value, Options):
-        options = (f"{name}={label_of(part)}" for name, part in _parts(value).items())
+        options = (f"{name}={label_of(part)}" for name, part in parts_of(value).items())
         return f"{type(value).__name__}({', '.join(options)})"
     if type(value) in (tuple, list):
         return f"[{', '.join(str(label_of(part)) for part in value)}]"
@@ -225,46 +180,14 @@ def label_of(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else getattr(value, "__name__", type(value).__name__)
 
 
-def as_json(value: Any) -> Any:
-    """Settings as plain data, defaults included. A user's own object is recorded by its name."""
-    if isinstance(value, Options):
-        return {"kind": _name(type(value))} | {name: as_json(part) for name, part in value}
-    if isinstance(value, Sweep):
-        return {(value.scale or "tune") if isinstance(value, Tune) else "sweep": as_json(value.values)}
-    if isinstance(value, dict):
-        return {name: as_json(part) for name, part in value.items()}
-    if type(value) in (tuple, list):
-        return [as_json(part) for part in value]
-    if isinstance(value, PurePath):
-        return str(value)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return _name(value if hasattr(value, "__qualname__") else type(value))
-
-
-def holds_user_code(value: Any) -> bool:
-    """Whether the settings hold a class or function whose behaviour its name does not settle."""
-    if isinstance(value, Sweep):
-        return holds_user_code(value.values)
-    if isinstance(value, Options) and type(value).__module__.partition(".")[0] != "jaxcl":
-        return True
-    if isinstance(value, Options) or type(value) is tuple:
-        return any(holds_user_code(part) for part in _parts(value).values())
-    return not (value is None or isinstance(value, str | int | float | PurePath))
-
-
-def _name(owner: Any) -> str:
-    return owner.__name__ if owner.__module__.startswith("jaxcl.") else f"{owner.__module__}:{owner.__name__}"
-
-
-def _parts(value: Any) -> dict[str, Any]:
+def parts_of(value: Any) -> dict[str, Any]:
     if isinstance(value, Options):
         return {name: part for name, part in value if name in value.model_fields_set}
     return {str(place): part for place, part in enumerate(value)} if type(value) is tuple else {}
 
 
-def _swept(value: Any) -> bool:
-    return isinstance(value, Sweep) or any(_swept(part) for part in _parts(value).values())
+def is_swept(value: Any) -> bool:
+    return isinstance(value, Sweep) or any(is_swept(part) for part in parts_of(value).values())
 
 
 def _traced(value: Any) -> bool:
@@ -278,6 +201,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     return tuple(_plain(part) for part in value) if type(value) in (list, tuple, range) else value
+
+
+def as_several(value: Any) -> Any:
+    """For an option that lists names, where one may stand alone."""
+    return (value,) if isinstance(value, str) else value
 
 
 def literal_choices(annotation: Any) -> list[Any]:

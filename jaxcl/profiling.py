@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import math
-import re
 import threading
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,17 +15,20 @@ import pandas as pd
 from rich.console import Console
 from rich.progress import track
 
+from jaxcl import files
+from jaxcl.cells import Cell, swept_columns
 from jaxcl.engine import devices
-from jaxcl.engine.chunk import Watcher, run_chunk
+from jaxcl.engine.chunk import run_chunk
 from jaxcl.engine.groups import Group, make_groups
 from jaxcl.engine.runner import with_these_settings
 from jaxcl.engine.stopwatch import Compiler, EnoughError, Stopwatch, Tracer
 from jaxcl.engine.trace import Trace
-from jaxcl.errors import InputError
-from jaxcl.experiment import Cell, Experiment, swept_columns
+from jaxcl.engine.watcher import Watcher
+from jaxcl.experiment import Experiment
 from jaxcl.learners.baselines import Finetune
 from jaxcl.learners.method import Method
 from jaxcl.results.assemble import COST_COLUMNS
+from jaxcl.text import in_file_name
 
 TIMES = tuple(f"{part}_seconds" for part in ("compile", "step", "boundary", "test", "run"))
 MEASURES = (*TIMES, *COST_COLUMNS, "peak_bytes")
@@ -40,14 +42,12 @@ def profile_of(experiment: Experiment, trace: Path | None, *, progress: bool) ->
     columns = swept_columns(list(cells))
     for group in cells.values():
         devices.check_least_need(group, devices.workers()[0])
-    try:
-        if trace:
+    if trace:
+        with files.writing(trace):
             trace.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"The traces cannot be written to {trace}: {error.strerror}.") from None
     rows: dict[Cell, dict[str, Any]] = {}
     for cell in track(cells, "Profiling", console=Console(stderr=True), transient=True, disable=not progress):
-        name = re.sub(r"\W+", "_", f"{len(rows)} {cell.scenario} {cell.method}")[:80]
+        name = in_file_name(f"{len(rows)} {cell.scenario} {cell.method}")
         rows[cell] = {"scenario": cell.scenario, "method": cell.method}
         rows[cell] |= {
             columns[path]: value for path, value in cell.chosen.items() if not isinstance(value, float)

@@ -47,7 +47,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
 def test_run_prints_a_table_and_stores_what_python_gives(cli):
     status, out, _ = cli("run", "in/c.toml")
-    assert status == 0 and "[bold]split\\x1b" in out and "(2 of 2 diverged)" in out
+    assert status == 0 and "[bold]split\\x1b" in out and "2 runs diverged" in out
     stored = jaxcl.load("results/c")
     pd.testing.assert_frame_equal(stored.runs, jaxcl.run("in/c.toml").runs)
     assert f"{100 * stored.runs['final_accuracy'].mean():.1f}±" in out
@@ -63,7 +63,7 @@ def test_profile_prints_each_cost_beside_that_of_fine_tuning(cli):
     # 110 weights, and for EWC their importance and centre.
     assert re.search(r"finetune +440 B 1.00×", out) and re.search(r"all +1.32 kB 3.00×", out)
     status, _, error = cli("profile", "in/c.toml", "--trace", "in/c.toml")
-    assert status == 2 and "cannot be written" in error
+    assert status == 2 and "Cannot write to" in error
 
 
 def test_a_strategy_is_found_beside_its_config(cli):

@@ -41,6 +41,12 @@ CASES = {
         jaxcl.ContinualBackprop(replacement_rate=0.02, maturity=3),
         jaxcl.ContinualBackprop(replacement_rate=0.0, maturity=3),
     ),
+    "continual_maml": (
+        jaxcl.ContinualMAML(threshold=0.5, buffer=20),
+        jaxcl.ContinualMAML(threshold=1e9, buffer=20),
+    ),
+    "epsilon_greedy": (jaxcl.EpsilonGreedy(), None),
+    "policy_gradient": (jaxcl.PolicyGradient(), None),
     "detected": (
         jaxcl.Method(jaxcl.EWC(strength=3.0), detector=jaxcl.PageHinkley(threshold=3.0, sample=40)),
         jaxcl.Method(jaxcl.EWC(strength=0.0), detector=jaxcl.PageHinkley(threshold=3.0, sample=40)),

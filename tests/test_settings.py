@@ -10,8 +10,8 @@ from support import ROOT, blobs, compilations, config
 
 import jaxcl
 from jaxcl.build import build_experiment
+from jaxcl.cells import swept_columns
 from jaxcl.config import read_config
-from jaxcl.experiment import swept_columns
 
 
 class NeedsMemory(jaxcl.Strategy):

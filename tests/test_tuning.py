@@ -9,7 +9,7 @@ from support import assert_same_tables, blobs, config, held_out, play, started_r
 
 import jaxcl
 from jaxcl.build import build_experiment
-from jaxcl.options import variants
+from jaxcl.variants import variants
 
 
 def tuned(rates=(0.0, 0.3, 1e9), tuning=(), **sections):

@@ -56,20 +56,16 @@ def whitening(sample: np.ndarray, *, is_image: bool) -> Callable[[np.ndarray], n
 def in_cells(rows: Rows, advance: Callable[[float], None]) -> Cells:
     count, rng = len(rows.y), np.random.default_rng(0)
     chosen = rows.spread(0, count, FITTED_ROWS)
-    families = _fitted(rows.x(chosen), rows.y[chosen], rows, rng)
+    families, weights = _fitted(sample := rows.x(chosen), rows.y[chosen], rows, rng)
     edges = np.linspace(0, count, min(count, MOST_CELLS) + 1).round().astype(int)
-    blank = rows.x(chosen[:1])
-    means, weights = ([], [])
-    for values, weight in families(blank, rows.y[:1]):
-        means.append(np.zeros((len(edges) - 1, values.shape[1]), np.float32))
-        weights.append(weight)
-    hashes, factors = np.zeros(count, np.uint64), rng.integers(2**63, size=blank.shape[1], dtype=np.uint64)
+    means = [np.zeros((len(edges) - 1, len(each)), np.float32) for each in weights]
+    hashes, factors = np.zeros(count, np.uint64), rng.integers(2**63, size=sample.shape[1], dtype=np.uint64)
     for first in range(0, count, BLOCK_ROWS):
         own = np.arange(first, min(first + BLOCK_ROWS, count))
         x, cell = rows.x(own), np.searchsorted(edges, own, "right") - 1
         hashes[own] = np.einsum("rf,f->r", x.view(np.uint32), factors)
         mean = csr_array(((1 / np.diff(edges)[cell]).astype(np.float32), (cell - cell[0], own - first)))
-        for total, (values, _) in zip(means, families(x, rows.y[own]), strict=True):
+        for total, values in zip(means, families(x, rows.y[own]), strict=True):
             total[cell[0] : cell[-1] + 1] += mean @ values
         advance(len(own) / count)
     earlier, late = np.split(hashes, [count - count // 10])
@@ -78,8 +74,8 @@ def in_cells(rows: Rows, advance: Callable[[float], None]) -> Cells:
 
 def _fitted(
     x: np.ndarray, y: np.ndarray, rows: Rows, rng: np.random.Generator
-) -> Callable[[np.ndarray, np.ndarray], list[tuple[np.ndarray, np.ndarray]]]:
-    """Gives each family's values for some rows, and its features' weights."""
+) -> tuple[Callable[[np.ndarray, np.ndarray], list[np.ndarray]], list[np.ndarray]]:
+    """A function that gives each family's values for some rows, and the weights of each family's features."""
     whiten, labels = whitening(x, is_image=rows.is_image), len(rows.labels)
     width = (whitened := whiten(x)).shape[1]
     waves = (rng.standard_normal((width, WAVES)) * 1.5 / width**0.5).astype(np.float32)
@@ -99,15 +95,11 @@ def _fitted(
     weight = np.where(np.arange(inputs.shape[1]) < width, 1, NONLINEAR_WEIGHT)
     paired = np.r_[: min(width, DIMENSIONS // 2), width : width + WAVES]
 
-    def families(x: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def families(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         inputs = expanded(whiten(x)) - centre
         missed = codes[y] - inputs @ slopes - offset
         of_labels = np.concatenate([codes[y], missed, np.square(missed).sum(1, keepdims=True)], 1)
         relation = (missed[:, :, None] * inputs[:, None, paired]).reshape(len(y), -1)
-        return [
-            (of_labels, np.ones(of_labels.shape[1])),
-            (inputs - label_means[y], weight),
-            (relation, np.tile(weight[paired], missed.shape[1])),
-        ]
+        return [of_labels, inputs - label_means[y], relation]
 
-    return families
+    return families, [np.ones(2 * codes.shape[1] + 1), weight, np.tile(weight[paired], codes.shape[1])]

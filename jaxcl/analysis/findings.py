@@ -42,11 +42,6 @@ def findings(rows: Rows, false_alarm_rate: float, stage: Stage) -> tuple[dict[st
     drifts = [_drift(series, *each) for each in found.items()]
     visits = _visits(series, list(found))
     path, edges = contexts_of(series, visits), [0, *(each["position"] for each in drifts), len(rows.y)]
-    undecided = any(REAL in each["cannot_tell"] for each in drifts)
-    counts = np.stack(
-        [np.bincount(rows.y[slice(*each)], minlength=len(rows.labels)) for each in _in_rows(series, visits)]
-    )
-    expected = counts.sum(1, keepdims=True) * (counts / counts.sum(1, keepdims=True)).max(0)
     return {
         "rows": len(rows.y),
         "false_alarm_rate": false_alarm_rate,
@@ -61,19 +56,24 @@ def findings(rows: Rows, false_alarm_rate: float, stage: Stage) -> tuple[dict[st
             "rows": round(series.rows(series.dependence.reach)),
             "dies_out": series.dependence.dies_out,
         },
-        "assumptions": {
-            # A label is gone if it has under a hundredth of the rows that its best share would give it.
-            "concept_stationarity": not ((counts < expected / 100) & (expected >= KNOWN_ROWS)).any(),
-            "target_stationarity": False
-            if any(REAL in each["kinds"] for each in drifts)
-            else None
-            if undecided
-            else True,
-            "finite_world": cells.repeated > FINITE_ABOVE,
-            "criterion_stationarity": None,
-        }
+        "assumptions": _assumptions(rows, _in_rows(series, visits), drifts, cells.repeated)
         | path_assumptions(np.array(path)),
     }, series
+
+
+def _assumptions(
+    rows: Rows, spans: list[tuple[int, int]], drifts: list[dict[str, Any]], repeated: float
+) -> dict[str, bool | None]:
+    counts = np.stack([np.bincount(rows.y[slice(*each)], minlength=len(rows.labels)) for each in spans])
+    expected = counts.sum(1, keepdims=True) * (counts / counts.sum(1, keepdims=True)).max(0)
+    found, possible = (any(REAL in each[name] for each in drifts) for name in ("kinds", "cannot_tell"))
+    return {
+        # A label is gone if it has under a hundredth of the rows that its best share would give it.
+        "concept_stationarity": not ((counts < expected / 100) & (expected >= KNOWN_ROWS)).any(),
+        "target_stationarity": None if possible and not found else not found,
+        "finite_world": repeated > FINITE_ABOVE,
+        "criterion_stationarity": None,
+    }
 
 
 def _visits(series: Series, ramps: list[Ramp]) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jaxcl.analysis.series import Series
+from jaxcl.analysis.series import Series, long_run_variance
 
 GRID = 48
 # Twice the log of the likelihood ratio by which a ramp must beat a jump, and the fewest rows that it spans.
@@ -69,9 +69,7 @@ def advantage_of_two(series: Series, first: int, stop: int, left: Ramp, right: R
 
 
 def _noise(series: Series, sums: np.ndarray) -> float:
-    """A cell's long-run variance, from the differences between neighbouring blocks of some running sums."""
-    squares = np.diff(sums[:: series.shortest], 2) ** 2
-    return squares.mean() / (2 * series.shortest) + 1e-12 if len(squares) else np.inf
+    return long_run_variance(sums, series.shortest) + 1e-12
 
 
 def _best_ramp(twice_summed: np.ndarray) -> tuple[Ramp, float]:

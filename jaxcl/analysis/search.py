@@ -54,9 +54,8 @@ def _some_cuts(series: Series, first: int, stop: int, rate: float, depth: int = 
 
 def _room(series: Series, ramps: list[Ramp], first: int, last: int) -> tuple[int, int]:
     """From the end of the drift before some drifts to the start of that after them."""
-    return ramps[first - 1].last if first else 0, ramps[last + 1].first if ramps[
-        last + 1 :
-    ] else series.length
+    start = ramps[first - 1].last if first else 0
+    return start, ramps[last + 1].first if last + 1 < len(ramps) else series.length
 
 
 def _join(series: Series, ramps: list[Ramp], apart: set[tuple[Ramp, Ramp]]) -> bool:
@@ -81,11 +80,8 @@ def _stronger(series: Series, room: tuple[int, int], *ramps: Ramp) -> int:
 
 
 def _are_one(series: Series, room: tuple[int, int], left: Ramp, right: Ramp) -> bool:
-    if (
-        right.first - left.last <= 2 * series.shortest
-        and left.first == left.last
-        and right.first == right.last
-    ):
+    are_jumps = left.first == left.last and right.first == right.last
+    if are_jumps and right.first - left.last <= 2 * series.shortest:
         return True
     # A pause on the way from one context to another, as in a half-and-half mix, or a ramp that is curved.
     before, between, after = (room[0], left.first), (left.last, right.first), (right.last, room[1])

@@ -1,7 +1,7 @@
 """The stream as a series of feature means, and how far its noise is autocorrelated."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,11 +60,17 @@ def series_of(cells: Cells) -> Series:
     dependence = max(_dependence(sums[:, family], onset) for family in families)
     shortest = max(min(2 * dependence.reach, length // FEWEST_BLOCKS), 1)
 
-    noise = np.square(np.diff(sums[::shortest], 2, axis=0)).mean(0) / (2 * shortest)
+    noise = long_run_variance(sums, shortest)
     # A feature that hardly ever varies must not be blown up.
     floor = np.concatenate([np.full(len(noise[each]), 0.3 * noise[each].mean()) for each in families])
     scale = np.concatenate(cells.weights) / np.sqrt(noise + floor + 1e-12)
     return Series(cells.edges, sums * scale, families, noise * scale**2, dependence, shortest)
+
+
+def long_run_variance(sums: np.ndarray, block: int) -> Any:
+    """That of a cell, from the differences between neighbouring blocks of some running sums."""
+    squares = np.square(np.diff(sums[::block], 2, axis=0))
+    return squares.mean(0) / (2 * block) if len(squares) else np.inf
 
 
 def _dependence(sums: np.ndarray, onset: float) -> Dependence:

@@ -14,19 +14,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 POINTS, MOST_LABELS, MOST_NAMED = 200, 10, 40
-# Paul Tol's muted colours, which colour-blind readers can tell apart.
-COLOURS = (
-    "#332288",
-    "#88CCEE",
-    "#44AA99",
-    "#117733",
-    "#999933",
-    "#DDCC77",
-    "#CC6677",
-    "#882255",
-    "#AA4499",
-    "#BBBBBB",
-)
 
 
 class Timeline(NamedTuple):
@@ -60,6 +47,8 @@ class Timeline(NamedTuple):
     def figure(self, drifts: Sequence[dict[str, Any]], visits: Sequence[dict[str, int]]) -> "Figure":
         from matplotlib.figure import Figure
 
+        from jaxcl.plot.style import COLOURS, legend
+
         figure = Figure(figsize=(11, 6), layout="constrained")
         contexts, labels, change = figure.subplots(3, sharex=True, height_ratios=(1, 4, 4))
         for visit in visits:
@@ -74,20 +63,11 @@ class Timeline(NamedTuple):
         shares = np.vstack([self.shares, self.shares[-1]]).T
         areas = labels.stackplot(self.edges, shares, colors=COLOURS, step="post", lw=0)
         labels.set(ylim=(0, 1), ylabel="share of each label")
-        change.set_prop_cycle(color=COLOURS[::3])
+        change.set_prop_cycle(color=COLOURS)
         lines = change.plot(self.edges[1:-1], self.change)
         change.set(yscale="symlog", ylim=(0, None), ylabel="local change over noise", xlabel="row")
         for axes, handles, names in ((labels, areas, self.labels), (change, lines, FAMILIES)):
-            legend = axes.legend(
-                handles,
-                ["-"] * len(names),
-                loc="center left",
-                bbox_to_anchor=(1, 0.5),
-                frameon=False,
-                fontsize=9,
-            )
-            for text, name in zip(legend.get_texts(), names, strict=True):
-                text.set(text=name[:30], parse_math=False, usetex=False)
+            legend(axes, handles, names)
             for drift in drifts:
                 axes.axvline(drift["position"], color="black", lw=1)
                 axes.axvspan(drift["start"], drift["stop"], color="black", alpha=0.15, lw=0)

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxcl.analysis.features import DIMENSIONS, FITTED_ROWS, whitening
 from jaxcl.analysis.rows import Rows
-from jaxcl.control import compiled
+from jaxcl.control import compiled, power_of_two
 from jaxcl.losses import cross_entropy
 
 SIDE_ROWS, MOST_BLOCKS = 4096, 32
@@ -117,7 +117,7 @@ class Sides:
         picks = np.stack([rng.choice(len(fold), (STEPS, BATCH), p=each / each.sum()) for each in chances])
         x = np.pad(self.x, ((0, spare), (0, DIMENSIONS - self.x.shape[1])))
         targets = jax.tree.map(lambda column: np.pad(column, (0, spare)), (groups, after))
-        outputs = _fit(max(1 << (self.labels - 1).bit_length(), 16), x, *targets, picks)
+        outputs = _fit(max(power_of_two(self.labels), 16), x, *targets, picks)
         return np.asarray(outputs)[fold, np.arange(len(fold))]
 
 
@@ -147,6 +147,8 @@ def _fit(outputs: int, x: Array, groups: Array, after: Array | None, picks: Arra
         update, state = optimizer.update(jax.grad(loss)(carried[0], rows), carried[1], carried[0])
         return (optax.apply_updates(carried[0], update), state), None
 
-    return jax.vmap(lambda own: network(jax.lax.scan(step, (start, optimizer.init(start)), own)[0][0], x))(
-        picks
-    )
+    def fitted(own: Array) -> Array:
+        (weights, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), own)
+        return network(weights, x)
+
+    return jax.vmap(fitted)(picks)

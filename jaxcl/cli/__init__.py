@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxcl.errors import InputError
+from jaxcl.text import printable
 
 if TYPE_CHECKING:
     from jaxcl.experiment import Experiment
@@ -46,6 +47,10 @@ def run(
     out: Out = None,
     overrides: Overrides = None,
     debug: Debug = False,
+    tensorboard: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Stream each run's metrics to TensorBoard's logs there."),
+    ] = None,
     cluster: Annotated[
         bool, _across_hosts("Let JAX find the other hosts, as on a TPU pod.", "--cluster")
     ] = False,
@@ -59,6 +64,7 @@ def run(
     from jaxcl.cli.summary import print_summary
     from jaxcl.conduct import conduct
     from jaxcl.sweeps.hosts import join_hosts, launched_by_slurm
+    from jaxcl.sweeps.live import TensorBoard
 
     if hosts != 1 and (cluster or launched_by_slurm() or (coordinator, hosts, host_id) != (None, None, None)):
         join_hosts(coordinator, hosts, host_id)
@@ -69,18 +75,41 @@ def run(
         progress=True,
         or_next=out is None,
         debug=debug,
+        listener=TensorBoard(tensorboard) if tensorboard else None,
     )
     if jax.process_index() == 0:
         print_summary(results)
         if stored:
-            typer.echo(f"Results are in {stored}")
+            typer.echo(
+                printable(f"Results are in {stored}. For figures: jaxcl report {shlex.quote(str(stored))}")
+            )
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of results.")],
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of runs.csv to rank by.")
+    ] = None,
+    export: Annotated[
+        bool, typer.Option("--export", help="Also save tables and figures for a paper in DIR/report.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write to another folder.")] = None,
+) -> None:
+    """Write DIR/report.html: rankings, figures and statistics on one page that opens offline."""
+    from jaxcl.reporting import page
+
+    written = page.report(folder, out, metric=metric, export=export)
+    typer.echo(printable(f"The report is {written}"))
+    if export:
+        typer.echo(printable(f"Its tables and figures are in {written.with_name(page.EXPORTS)}"))
 
 
 @app.command()
 def describe(config: Config, overrides: Overrides = None) -> None:
     """Show the drifts, annotation and assumptions of each scenario."""
     from jaxcl.cli.cards import print_card
-    from jaxcl.sweeps.job import cards
+    from jaxcl.sweeps.manifest import cards
 
     for card in cards(_experiment(config, overrides)):
         print_card(card)
@@ -121,7 +150,6 @@ def analyze(
     """Find the drifts in a stream, name their kinds, and write a config that compares suitable methods."""
     from jaxcl import analyzing
     from jaxcl.cli.drifts import print_findings
-    from jaxcl.cli.terminal import printable
     from jaxcl.config import overridden
 
     folder = out and analyzing.check_free(out.expanduser())
@@ -158,7 +186,6 @@ def _experiment(config: str, overrides: list[str] | None) -> "Experiment":
 
 
 def _as_plain_text(record: logging.LogRecord) -> bool:
-    from jaxcl.cli.terminal import printable
 
     record.msg = printable(record.msg)
     return True
@@ -173,7 +200,5 @@ def main() -> None:
     try:
         app(prog_name="jaxcl")
     except InputError as error:
-        from jaxcl.cli.terminal import printable
-
         typer.echo(f"Error: {printable(error)}", err=True)
         sys.exit(2)

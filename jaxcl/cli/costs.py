@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from jaxcl.cli.terminal import console, printable, table
+from jaxcl.cli.terminal import console, table
+from jaxcl.text import printable
 
 TIME = {
     "compile_seconds": ("compile", "s"),

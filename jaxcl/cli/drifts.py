@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from jaxcl.cli.cards import print_assumptions
 from jaxcl.cli.terminal import console, table
 from jaxcl.errors import listed
+from jaxcl.streams.card_text import assumptions_of
 
 MOST_ROWS = 40
 
@@ -35,7 +35,7 @@ def print_findings(findings: dict[str, Any]) -> None:
             f", and a step with {findings['alpha_per_step']:.5g}" if "alpha_per_step" in findings else ""
         )
         out.print(f"A row stays in its context with frequency α = {findings['alpha']:.6g}{by_step}")
-    print_assumptions(findings["assumptions"])
+    out.print("\n".join(assumptions_of(findings["assumptions"])))
     reach, dies_out = findings["autocorrelation"].values()
     if reach and dies_out:
         out.print(f"Rows are autocorrelated over about {reach:,} rows, which the tests allow for.")

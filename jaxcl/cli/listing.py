@@ -11,15 +11,16 @@ from jaxcl.config import presets
 from jaxcl.data import BUILT_IN, Data
 from jaxcl.engine.evaluation import Evaluation
 from jaxcl.learners.detectors import DETECTORS
+from jaxcl.learners.meta import Meta
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
 from jaxcl.models import MODELS
 from jaxcl.options import Options, literal_choices
+from jaxcl.settings import Storage, Tuning
 from jaxcl.streams.drifts import DRIFTS, Drift
 from jaxcl.streams.intensities import INTENSITIES
 from jaxcl.streams.patterns import PATTERNS
 from jaxcl.streams.scenario import Scenario
-from jaxcl.sweeps.settings import Storage, Tuning
 
 Rows = list[tuple[str, str]]
 
@@ -36,6 +37,7 @@ def print_listing() -> None:
         "Intensities": _kinds(INTENSITIES),
         "Methods (kind = one, or a list to compose)": _kinds(METHODS),
         "Detectors (detector = one, on a method)": _kinds(DETECTORS),
+        "Meta-training (meta.OPTION, on a method)": _options(Meta),
         "Models": _kinds(MODELS),
         "[train]": _options(Train),
         "[evaluation]": _options(Evaluation),

@@ -1,18 +1,13 @@
 """Printing in which a user's names stay text."""
 
-import re
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from jaxcl.text import printable
+
 # Wide enough that nothing is wrapped or cut when the output goes to a file.
 FILE_WIDTH = 240
-
-
-def printable(value: object) -> str:
-    """Text with its control characters spelt out, so that none can command the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(value))
 
 
 def console() -> Console:

@@ -142,9 +142,8 @@ def typed(cells: Cells, letter_case: str | None, decimal: str, *, categorical: b
 
 def composed(text: pd.Series) -> pd.Series:
     """macOS stores an accent apart from its letter."""
-    return text.map({value: unicodedata.normalize("NFC", value) for value in text.dropna().unique()}).astype(
-        TEXT
-    )
+    forms = {value: unicodedata.normalize("NFC", value) for value in text.dropna().unique()}
+    return text.map(forms).astype(TEXT)
 
 
 def times(cells: Cells, time_format: str | None, decimal: str) -> np.ndarray:

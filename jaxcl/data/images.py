@@ -71,9 +71,8 @@ def _examples(folder: Path) -> list[tuple[Path, str]]:
 def _labels(names: list[str]) -> np.ndarray:
     """Numbered folders give numbers, so that 10 sorts after 9."""
     distinct = set(names)
-    if all(name.isdecimal() and len(name) < 19 for name in distinct) and len({*map(int, distinct)}) == len(
-        distinct
-    ):
+    are_numbers = all(name.isdecimal() and len(name) < 19 for name in distinct)
+    if are_numbers and len({*map(int, distinct)}) == len(distinct):
         return np.array([int(name) for name in names])
     return np.array(names)
 

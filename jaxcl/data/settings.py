@@ -10,7 +10,7 @@ from jaxcl.data.dataset import Dataset
 from jaxcl.data.embedding import embedded
 from jaxcl.errors import InputError
 from jaxcl.imports import imported
-from jaxcl.options import Options
+from jaxcl.options import Options, as_several
 
 
 class Data(Options):
@@ -60,8 +60,8 @@ class Data(Options):
         if isinstance(source := options.get("source"), tuple | list | Mapping) or arrays.is_array(source):
             options["source"] = arrays.by_name(source)
         for name in ("ignore", "categorical", "missing"):
-            if isinstance(options.get(name), str):
-                options[name] = (options[name],)
+            if name in options:
+                options[name] = as_several(options[name])
         if isinstance(options.get("image_size"), int):
             options["image_size"] = (options["image_size"],) * 2
         super().__init__(**options)

@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -11,43 +10,16 @@ import numpy as np
 from jaxcl import leaves
 from jaxcl.engine import training
 from jaxcl.engine.examiner import Examiner
-from jaxcl.engine.groups import Group, Run
-from jaxcl.engine.lane import Carry, Lane, Program
+from jaxcl.engine.groups import Group
+from jaxcl.engine.lane import Carry, Lane
+from jaxcl.engine.meta_chunk import meta_train
+from jaxcl.engine.setups import Run
 from jaxcl.engine.trace import Trace
-from jaxcl.learners.memory import Stored
+from jaxcl.engine.watcher import META_TRAINING, Snapshot, Watcher
+from jaxcl.learners.memory import memories_in
 from jaxcl.streams.reader import Source
 
 LABEL_BYTES = 4
-
-
-class Snapshot(NamedTuple):
-    """A chunk between two segments. All but `pause` has an entry for each run."""
-
-    pause: int
-    """The number of the pause that the lanes are heading for."""
-    done: np.ndarray
-    carry: dict[str, np.ndarray]
-    measured: list[dict[str, Any]]
-
-    def of(self, places: Sequence[int]) -> "Snapshot":
-        carry = {name: leaf[list(places)] for name, leaf in self.carry.items()}
-        return Snapshot(self.pause, self.done[list(places)], carry, [self.measured[at] for at in places])
-
-
-class Watcher:
-    """What the loop tells, and lets its caller stop it by raising."""
-
-    pauses: Sequence[int] = ()
-    """Further steps at which a segment is to end."""
-
-    def before(self, program: Program, lanes: Lane, source: Source, carry: Carry) -> None:
-        """The lanes have started, and their first segment is next."""
-
-    def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
-        """A segment is done, which came to `share` runs."""
-
-    def looked(self, examiner: Examiner) -> None:
-        """The lanes have reached a pause, and the examiner has seen them."""
 
 
 def run_chunk(
@@ -71,23 +43,24 @@ def run_chunk(
         [np.pad(each, (0, max(map(len, pauses)) - len(each)), "edge") for each in pauses], 1
     ).astype(np.int32)
 
-    if saved is None:
+    for trace, measured in zip(traces, saved.measured, strict=True) if saved else ():
+        trace.resume(measured)
+    saved = saved and saved.of(owners.tolist())
+    if saved is None or saved.pause == META_TRAINING:
         carry, done, first = training.start(program, lanes, source), np.zeros(width, np.int32), 0
+        watcher.before(program, lanes, source, carry)
+        if group.meta:
+            supports = jax.device_put(group.supports([runs[at] for at in owners]), device)
+            carry = meta_train(group, lanes, supports, source, device, carry, traces, watcher, saved)
     else:
-        shapes, widened = training.start.eval_shape(program, lanes, source), saved.of(owners.tolist())
-        # A copy, since the carry is donated.
-        carry = jax.device_put(leaves.filled(shapes, widened.carry), device, may_alias=False)
-        done, first = widened.done.astype(np.int32), saved.pause
-        for trace, measured in zip(traces, saved.measured, strict=True):
-            trace.resume(measured)
-    watcher.before(program, lanes, source, carry)
-
+        carry = saved.carry_like(training.start.eval_shape(program, lanes, source), device)
+        done, first = saved.done.astype(np.int32), saved.pause
+        watcher.before(program, lanes, source, carry)
     examiner = Examiner(group, lanes, source)
 
     def snapshot() -> Snapshot:
         examiner.catch_up()
-        own = {name: leaf[: len(runs)] for name, leaf in leaves.named(carry).items()}
-        return Snapshot(number, done[: len(runs)], own, [trace.so_far() for trace in traces])
+        return Snapshot.take(number, done, carry, traces)
 
     shown = 0.0
     for number in range(first, len(stops)):
@@ -99,6 +72,7 @@ def run_chunk(
                 idle = program.segment_steps - (until[lane] - done[lane])
                 trace.add_online(done[lane], {name: values[lane, idle:] for name, values in scores.items()})
             done, share = until, (until / totals)[: len(runs)].sum()
+            watcher.measured(traces, done)
             watcher.between(share - shown, snapshot)
             shown = share
         live = {lane: trace for lane, trace in enumerate(traces) if number < len(pauses[lane])}
@@ -106,6 +80,7 @@ def run_chunk(
         if number == len(stops) - 1:
             examiner.catch_up()
         watcher.looked(examiner)
+        watcher.measured(traces, done)
     holdings = _holdings(carry, source, lanes)
     for lane, trace in enumerate(traces):
         trace.cost |= leaves.of_lane(holdings, lane)
@@ -116,9 +91,16 @@ def run_chunk(
 def _holdings(carry: Carry, source: Source, lanes: Lane) -> dict[str, np.ndarray]:
     """A memory holds handles. Its examples count at the size that they have in the dataset."""
     none, problem = np.zeros(len(carry.last_boundary), np.int64), lanes.stream.form.problem
-    parts = jax.tree.leaves(carry.state, is_leaf=lambda part: isinstance(part, Stored))
-    filled = (np.asarray(part.filled).reshape(len(none), -1) for part in parts if isinstance(part, Stored))
-    held = sum((each.sum(1) for each in filled), none)
+    memories = memories_in(carry.state)
+    held = sum((np.asarray(each.filled).reshape(len(none), -1).sum(1) for each in memories), none)
+    slots = sum(
+        math.prod(jax.tree.leaves(each.handles)[0].shape[1 : each.filled.ndim + 1]) for each in memories
+    )
     example = math.prod(problem.input_shape) * (4 if source.x is None else source.x.itemsize) + LABEL_BYTES
     state = sum(leaf.nbytes for leaf in jax.tree.leaves(carry.state)) // len(none)
-    return {"state_bytes": none + state, "stored_examples": held, "stored_bytes": held * example}
+    return {
+        "state_bytes": none + state,
+        "stored_examples": held,
+        "stored_bytes": held * example,
+        "memory_budget": none + slots,
+    }

@@ -35,20 +35,18 @@ def workers() -> list[jax.Device]:
 def chunk_width(group: Group, runs: int, threads: list[jax.Device]) -> int:
     """A guess at the widest chunks that suit the device, evened out so that threads finish together."""
     if threads[0].platform == "cpu":
-        most = (
-            1 if group.one_lane_on_cpu else min(CPU_STATE_BYTES // max(group.state_bytes, 1), CPU_MOST_LANES)
-        )
+        fitting = CPU_STATE_BYTES // max(group.held_states * group.state_bytes, 1)
+        most = 1 if group.one_lane_on_cpu else min(fitting, CPU_MOST_LANES)
     else:
-        most = min(
-            memory(threads[0]) // (CHUNKS_PER_ACCELERATOR * group.working_bytes), ACCELERATOR_MOST_LANES
-        )
+        fitting = memory(threads[0]) // (CHUNKS_PER_ACCELERATOR * group.working_bytes)
+        most = min(fitting, ACCELERATOR_MOST_LANES)
     rounds = math.ceil(runs / (max(most, 1) * len(threads)))
     return math.ceil(runs / (rounds * len(threads)))
 
 
 def check_least_need(group: Group, device: jax.Device) -> None:
     """Refuses, before anything compiles, a run whose state and its update cannot fit beside the data."""
-    _check_fit(2 * group.state_bytes, _bytes(group.source), device)
+    _check_fit((1 + group.held_states) * group.state_bytes, _bytes(group.source), device)
 
 
 def fitting_width(

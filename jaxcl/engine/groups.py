@@ -4,22 +4,19 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcl.control import uncompiled
-from jaxcl.engine import testing, training
-from jaxcl.engine.evaluation import Evaluation
-from jaxcl.engine.lane import Carry, Lane, Program
+from jaxcl.control import power_of_two, uncompiled
+from jaxcl.engine import meta_training, testing, training
+from jaxcl.engine.lane import Carry, Lane
+from jaxcl.engine.setups import BLOCK_ROWS, MetaSetup, Run, Setup, program_for
 from jaxcl.errors import InputError
-from jaxcl.learners.learner import Learner
 from jaxcl.learners.train import Train
-from jaxcl.models import Model
 from jaxcl.models.network import forget_modules
-from jaxcl.options import holds_user_code
+from jaxcl.recording import holds_user_code
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.plan import Plan
 from jaxcl.streams.reader import Source
@@ -27,31 +24,8 @@ from jaxcl.streams.stream import Stream
 
 # Below this many input values in all, a shared program's needless transforms cost less than a compilation.
 SHARE_PROGRAM_BELOW = 10**9
-SEGMENT_ROWS = 8192
-SEGMENT_LOGITS = 2**19
-BLOCK_ROWS = 256
 MOST_TESTS_AT_ONCE, WAITING_TESTS_BYTES = 8, 2**24
 FACTORISATION = re.compile(r"= (cholesky|eigh?|geq\w+|householder_product|lu|qr|schur|svd|tri\w+_solve)\b")
-
-
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """Runs that differ only in their seed."""
-
-    learner: Learner
-    train: Train
-    model: Model
-    evaluation: Evaluation
-    plan: Callable[[int], Plan]
-    seeds: tuple[int, ...]
-
-    @property
-    def sample(self) -> Plan:
-        """Shapes do not depend on the seed, so any one stands for all."""
-        return self.plan(self.seeds[0])
-
-
-Run = tuple[Setup, int]
 
 
 class Group:
@@ -67,12 +41,19 @@ class Group:
         self._form = max(
             (stream.form for stream in streams), key=lambda form: form.problem.tasks_share_labels
         )
-        self.program = _program(setups[0], owner)
+        self.program, self.meta = program_for(setups[0], owner), setups[0].meta
         # Uncompiled, the hooks are to see values and never tracers.
         self.carry_shapes: Carry | None
         self.carry_shapes, factorises = (None, False) if uncompiled() else self._rehearse()
         state = jax.tree.leaves(self.carry_shapes)
         self.state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in state)
+        self.meta_shapes = self._rehearse_meta(self.meta) if self.meta and not uncompiled() else None
+        # The backward pass of meta-training holds a state for each step of a block, and for each block.
+        self.held_states = 1
+        if self.meta:
+            self.held_states = self.meta.settings.episodes * sum(
+                meta_training.blocks_of(self.meta.settings.horizon)
+            )
         # Feature maps fill the caches already; a convolution's kernel has four axes behind that of the lanes.
         # A user's factorisation would hang under vmap, as `control.by_lapack` explains.
         self.one_lane_on_cpu = factorises or any(leaf.ndim > 4 for leaf in state)
@@ -89,7 +70,8 @@ class Group:
         tables = sum(np.asarray(table).nbytes for table in jax.tree.leaves(self._widened(sample.stream)))
         rows = max(4 * problem.batch_size, BLOCK_ROWS) * (math.prod(problem.input_shape) + problem.outputs)
         segment = self.program.segment_steps * problem.batch_size * (problem.outputs + 16)
-        return (4 + 2 * self.tests_at_once) * self.state_bytes + 2 * tables + 32 * rows + 8 * segment
+        states = 4 * self.held_states + 2 * self.tests_at_once
+        return states * self.state_bytes + 2 * tables + 32 * rows + 8 * segment
 
     def lanes(self, runs: Sequence[Run], plans: Sequence[Plan]) -> Lane:
         """The runs' settings and streams, stacked on the host."""
@@ -101,6 +83,24 @@ class Group:
         rest = (lane._replace(stream=dataclasses.replace(lane.stream, schedule=None)) for lane in lanes)  # type: ignore[arg-type]
         stacked = jax.tree.map(_stack, *rest)
         return stacked._replace(stream=dataclasses.replace(stacked.stream, schedule=schedules))
+
+    def supports(self, runs: Sequence[Run]) -> Stream:
+        """The episodes of runs that are meta-trained."""
+        return jax.tree.map(_stack, *(setup.meta.episodes(seed) for setup, seed in runs if setup.meta))
+
+    def _rehearse_meta(self, meta: MetaSetup) -> meta_training.MetaCarry:
+        lanes, zero = self.lanes(self.runs[:1], [self.runs[0][0].sample]), np.int32(0)
+        carry = meta_training.start.eval_shape(lanes, self.carry_shapes)
+        try:
+            arguments = (self.program, lanes, self.supports(self.runs[:1]), meta.source, carry, zero, zero)
+            meta_training.train_segment.eval_shape(*arguments)
+        except ValueError as error:
+            if "reverse-mode" not in str(error).lower():
+                raise
+            raise InputError(
+                "meta: This method has a loop of no fixed length, which has no gradient. Choose another."
+            ) from None
+        return carry
 
     def _widened(self, stream: Stream) -> Stream:
         contexts = stream.contexts._replace(changes=stream.contexts.changes.filled_like(self._changes))
@@ -155,6 +155,7 @@ def _signature(setup: Setup) -> Hashable:
         jax.tree.structure((setup.learner, _compiled_part(setup.train), stream.schedule)),
         tuple(np.shape(table) for table in jax.tree.leaves(tables)),
         dataclasses.replace(stream.form, problem=problem),
+        setup.meta and setup.meta.shared_by,
         # A do-nothing criterion would add to a run's FLOPs.
         stream.contexts.changes.criterion is None,
         (setup.model, setup.evaluation, setup.sample.scenario.pattern.random, id(source.x), id(source.order)),
@@ -176,28 +177,6 @@ def _compiled_part(train: Train) -> Train:
     return train.model_copy(update={"epochs": None, "steps": None})
 
 
-def _program(setup: Setup, owner: object) -> Program:
-    plan = setup.sample
-    problem, visits = plan.stream.form.problem, plan.stream.schedule.visits
-    between_tests = plan.steps / max(len(setup.evaluation.checkpoints(plan).steps) - 1, 1)
-    most_steps = max(min(SEGMENT_ROWS, SEGMENT_LOGITS // problem.outputs) // problem.batch_size, 16)
-    # A segment is drawn and scored in full, so those of a long stretch should divide it evenly.
-    segments = math.ceil(between_tests / most_steps)
-    even_steps = math.ceil(1.05 * between_tests / segments / 16) * 16
-    return Program(
-        setup.model,
-        segment_steps=min(even_steps if segments > 1 else _power_of_two(between_tests), most_steps),
-        test_block=min(_power_of_two(plan.cut.test.sizes.mean()), BLOCK_ROWS),
-        fold_rows=max(min(_power_of_two(visits.span.mean()), BLOCK_ROWS), problem.batch_size),
-        owner=owner if holds_user_code((setup.learner, setup.model, setup.train)) else None,
-    )
-
-
-def _power_of_two(at_least: float) -> int:
-    """Sizes are rounded up, so that other seeds reuse the program."""
-    return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()
-
-
 def _stack(*leaves: Any) -> np.ndarray:
     stacked = np.stack(leaves)
     return stacked.astype(np.float32) if stacked.dtype == np.float64 else stacked
@@ -206,7 +185,7 @@ def _stack(*leaves: Any) -> np.ndarray:
 def _stack_padded(*leaves: np.ndarray) -> np.ndarray:
     if not leaves[0].ndim:
         return np.stack(leaves)
-    stacked = np.empty((len(leaves), _power_of_two(max(map(len, leaves)))), leaves[0].dtype)
+    stacked = np.empty((len(leaves), power_of_two(max(map(len, leaves)))), leaves[0].dtype)
     for row, leaf in zip(stacked, leaves, strict=True):
         row[: len(leaf)], row[len(leaf) :] = leaf, leaf[-1]
     return stacked

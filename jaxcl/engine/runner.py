@@ -12,13 +12,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from jaxcl.control import uncompiled
 from jaxcl.engine import devices
-from jaxcl.engine.chunk import Snapshot, Watcher, run_chunk
-from jaxcl.engine.groups import Group, Run
+from jaxcl.engine.chunk import run_chunk
+from jaxcl.engine.groups import Group
 from jaxcl.engine.lane import Carry, Lane, Program
+from jaxcl.engine.setups import Run
 from jaxcl.engine.trace import Trace
+from jaxcl.engine.watcher import Snapshot, Watcher
 from jaxcl.errors import InputError
 from jaxcl.streams.reader import Source
 
@@ -46,6 +49,9 @@ class Journal(Protocol):
 
     def advance(self, share: float) -> None:
         """Told of every share of a run that is done. It may raise to stop the sweep."""
+
+    def report(self, chunk: Chunk, traces: Sequence[Trace], done: np.ndarray) -> None:
+        """Shown what is measured so far."""
 
     def save(self, chunk: Chunk, snapshot: Callable[[], Snapshot]) -> None: ...
 
@@ -167,10 +173,17 @@ class _Saver(Watcher):
             raise _TooWideError
         runner.fitted.add((group, width))
 
+    def meta_trained(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
+        self.between(share, snapshot)
+
+    def measured(self, traces: Sequence[Trace], done: np.ndarray) -> None:
+        self.runner.journal.report(self.chunk, traces, done)
+
     def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
         journal = self.runner.journal
         try:
-            journal.advance(share)
+            # Meta-training counts as half of a run.
+            journal.advance(share / 2 if self.chunk.group.meta else share)
             if self.runner.stopping.is_set():
                 raise CancelledError
         except BaseException:

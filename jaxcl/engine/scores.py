@@ -25,13 +25,17 @@ def score_rows(
         return scores
 
     within_task = losses.restrict(logits, reader.stream.contexts.outputs[handles.context])
-    if form.test_outputs == "task":
+    if form.test_outputs == "task" or form.bandit:
         logits = within_task
     # "seen" narrows the choice but not the loss, which would be infinite for a label that is new.
-    choice = jnp.argmax(
-        losses.restrict(logits, seen | ~seen.any() if form.test_outputs == "seen" else None), -1
-    )
-    scores = {"loss": losses.row_losses(logits, y, criterion), "accuracy": choice == y}
+    allowed = seen | ~seen.any() if form.test_outputs == "seen" else None
+    choice = jnp.argmax(losses.restrict(logits, allowed), -1)
+    if form.bandit:
+        # The loss is the regret. A NaN must still show in it.
+        best = jnp.where(jnp.isnan(logits).any(-1), jnp.nan, 1.0 if criterion is None else criterion.scale)
+        scores = {"loss": best * (choice != y), "accuracy": choice == y, "reward": best * (choice == y)}
+    else:
+        scores = {"loss": losses.row_losses(logits, y, criterion), "accuracy": choice == y}
     if latest is not None:
         scores["task_il_accuracy"] = jnp.argmax(within_task, -1) == y
         scores["latest_truth_accuracy"] = choice == reader.labels(latest)

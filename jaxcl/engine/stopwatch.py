@@ -12,10 +12,11 @@ import jax
 import numpy as np
 
 from jaxcl.engine import devices, testing, training
-from jaxcl.engine.chunk import Snapshot, Watcher
 from jaxcl.engine.examiner import Examiner
-from jaxcl.engine.groups import Group, Setup
+from jaxcl.engine.groups import Group
 from jaxcl.engine.lane import Carry, Lane, Program
+from jaxcl.engine.setups import Setup
+from jaxcl.engine.watcher import Snapshot, Watcher
 from jaxcl.streams.reader import Source
 
 EMPTY_SEGMENTS = 9
@@ -54,6 +55,13 @@ class Compiler(Watcher):
         if self.is_tested:
             # A program's first call is slower.
             jax.block_until_ready(testing.score_contexts(*arguments))
+        self.began = time.perf_counter()
+        if not self.group.meta:
+            raise EnoughError
+
+    def meta_trained(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
+        """The first segment is nearly all compilation."""
+        self.seconds += time.perf_counter() - self.began
         raise EnoughError
 
 
@@ -64,6 +72,7 @@ class Stopwatch(Watcher):
         self.steps, self.boundaries = setup.sample.steps, set(boundaries_of(setup).tolist())
         self.tests = set(setup.evaluation.checkpoints(setup.sample).steps.tolist())
         self.pauses = [*self.boundaries, *(step - 1 for step in self.boundaries)]
+        self.runs = 0
         self.laps: dict[str, list[float]] = defaultdict(list)
         self.clock, self.plain_steps, self.stopping = time.perf_counter(), 0, stopping
 
@@ -74,8 +83,14 @@ class Stopwatch(Watcher):
             spare, scores = training.train_segment(program, lanes, source, spare, none, none)
             jax.device_get(scores)
             self.laps["empty"].append(self._lap())
+        self.runs += 1
         self.done, self.overhead = 0, float(np.median(self.laps.pop("empty")))
         self.segment_steps = min(program.segment_steps, self.steps / max(len(self.tests) - 1, 1))
+
+    def meta_trained(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
+        if self.stopping.is_set():
+            raise EnoughError
+        self.laps["meta"].append(self._lap())
 
     def between(self, share: float, snapshot: Callable[[], Snapshot]) -> None:
         if self.stopping.is_set():
@@ -95,6 +110,7 @@ class Stopwatch(Watcher):
         test = np.mean(self.laps["test"]) if self.tests else math.nan
         step += self.overhead / self.segment_steps
         run = np.nansum([step * self.steps, boundary * len(self.boundaries), test * len(self.tests)])
+        run += sum(self.laps["meta"]) / self.runs
         times = {"step": step, "boundary": boundary, "test": test, "run": run}
         return {f"{name}_seconds": float(value) for name, value in times.items()}
 

@@ -29,6 +29,8 @@ class Trace:
     measures: list[dict[str, np.ndarray]] = field(default_factory=list)
     cost: dict[str, Any] = field(default_factory=dict)
     """The `COUNTS` so far, and at the end what the learner holds."""
+    learned: dict[str, Any] = field(default_factory=dict)
+    """What meta-training ended with."""
     alarms: list[int] | None = None
     """The updates done at each; None without a detector."""
     diverged: bool = False
@@ -50,12 +52,14 @@ class Trace:
     def so_far(self) -> dict[str, Any]:
         return {
             name: getattr(self, name)
-            for name in ("online", "tests", "measures", "cost", "alarms", "diverged")
+            for name in ("online", "tests", "measures", "cost", "learned", "alarms", "diverged")
         }
 
     def resume(self, so_far: dict[str, Any]) -> None:
         """From what `so_far` gave, with lists for its arrays."""
-        self.online, self.cost = _arrays(so_far["online"]), _arrays(so_far["cost"])
+        self.online, self.cost, self.learned = (
+            _arrays(so_far[name]) for name in ("online", "cost", "learned")
+        )
         self.diverged, self.alarms = bool(so_far["diverged"]), copy.copy(so_far["alarms"])
         self.tests, self.measures = (
             [_arrays(each) for each in so_far[name]] for name in ("tests", "measures")
@@ -73,10 +77,13 @@ class Trace:
         for name, values in scores.items():
             sums = np.add.reduceat(values, starts, dtype=np.float64)
             if name in COUNTS:
-                self.cost[name] = self.cost.get(name, 0) + sums.sum()
+                self.add_cost({name: sums.sum()})
             else:
                 self.online.setdefault(name, np.zeros(len(self.curve_steps)))[low : high + 1] += sums
         self.diverged |= not np.isfinite(scores["loss"]).all()
+
+    def add_cost(self, counts: dict[str, Any]) -> None:
+        self.cost |= {name: self.cost.get(name, 0) + np.float64(count) for name, count in counts.items()}
 
     def add_test(self, sums: dict[str, np.ndarray]) -> None:
         self.tests.append(

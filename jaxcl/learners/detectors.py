@@ -78,7 +78,7 @@ class RowByRow(Detector):
         return Window(jnp.int32(0), jnp.float32(0), jnp.float32(0), self.start())
 
     def observe(self, state: Window, batch: Batch, logits: Array, step: Array) -> tuple[Window, Array]:
-        values = logits.argmax(-1) != batch.y if self.watch == "error" else batch.losses(logits)
+        values = batch.errors(logits) if self.watch == "error" else batch.losses(logits)
         state, alarms = lax.scan(self._take, state, (values.astype(jnp.float32), batch.weight > 0))
         return state, alarms.any()
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, concatenate
+from jaxcl.control import differentiating, held_in_first_order
 from jaxcl.errors import InputError
 from jaxcl.learners.augment import augmented, check_images
 from jaxcl.learners.classifier import Classifier, product
@@ -65,7 +66,7 @@ class GradientLearner(Learner):
 
     def init(self, world: World) -> GradientState:
         check_images(world.problem.input_shape, world.train)
-        params, statistics = self._network(world).init(jax_key(derive(world.key, "weights")))
+        params, statistics = self._network(world).init(_weights_key(world), start=world.start)
         optimizer = world.train.transformation().init(params)
         state = GradientState(params, optimizer, statistics, self._keeper(world).init(), ())
         pairs = zip(self.strategies, self._views(state, world, "init"), strict=True)
@@ -87,16 +88,18 @@ class GradientLearner(Learner):
             [stream, *(rows for rows in known["rehearsed"] if rows is not None and len(rows.x))]
         )
         batch = augmented(batch, world.train, world.key)
-        counted, weight, scale = _weights(
+        counted, weight, scale = _row_weights(
             batch, lambda rows: [s.weigh(own, view, rows) for s, own, view in hooks("weigh")]
         )
+
+        held = held_in_first_order(state)
 
         @jax.named_scope("loss")
         def data_loss(params: Params) -> tuple[Array, Pass]:
             done = replace(classifier, params=params).run(batch, in_training(batch, world.key))
             masked = restrict(done.logits, self._active(state, world, stream, batch))
             losses, terms = batch.losses(masked), []
-            for strategy, own, view in hooks("loss", state._replace(params=params)):
+            for strategy, own, view in hooks("loss", held._replace(params=params)):
                 if overrides(strategy, Strategy, "criterion"):
                     losses = strategy.criterion(own, view, counted, masked)
                 terms.append(strategy.loss(own, view, batch, done.logits))
@@ -111,7 +114,7 @@ class GradientLearner(Learner):
                 ]
             )
 
-        gradients, done = jax.grad(data_loss, has_aux=True)(state.params)
+        gradients, done = jax.grad(data_loss, has_aux=True)(held.params)
         logits, known["fed"] = jax.tree.map(lambda leaf: leaf[: len(stream.x)], (done.logits, done.fed))
         known["data_gradients"] = gradients
         if self._having("penalty"):
@@ -127,9 +130,9 @@ class GradientLearner(Learner):
         stored = self._keeper(world).after_step(state.memory, arrival, logits, gradients)
         after = GradientState(*trainee, stored, state.strategies)
         after = self._in_order(after, world, "after_step", known, gradients, update, masks=masks)
-        return after, restrict(logits, classifier.active(arrival.as_at_test)) if self._trains_as_it_predicts(
-            world
-        ) else None
+        if not self._trains_as_it_predicts(world):
+            return after, None
+        return after, restrict(logits, classifier.active(arrival.as_at_test))
 
     def end_task(self, state: GradientState, past: Past, world: World) -> GradientState:
         state = state._replace(
@@ -159,8 +162,8 @@ class GradientLearner(Learner):
 
     def _trains_as_it_predicts(self, world: World) -> bool:
         """If so, the training pass gives the online prediction too."""
-        augments = world.train.crop or world.train.flip
-        return not (augments or self._network(world).has_modes or self._having("gate_hidden", "readout"))
+        differs = world.train.crop or world.train.flip or differentiating() == "first"
+        return not (differs or self._network(world).has_modes or self._having("gate_hidden", "readout"))
 
     def _network(self, world: World) -> Network:
         problem = world.problem
@@ -222,7 +225,16 @@ class GradientLearner(Learner):
         return state
 
 
-def _weights(batch: Batch, weigh: Callable[[Batch], list[Array | None]]) -> tuple[Batch, Array, Array]:
+def initial_weights(world: World) -> Params:
+    """Those of a single head."""
+    return Network(world.model, world.problem.input_shape, world.problem.outputs).init(_weights_key(world))[0]
+
+
+def _weights_key(world: World) -> Array:
+    return jax_key(derive(world.key, "weights"))
+
+
+def _row_weights(batch: Batch, weigh: Callable[[Batch], list[Array | None]]) -> tuple[Batch, Array, Array]:
     """The batch with the rows that count in the main loss, their weights, and the loss's scale."""
     factors = weigh(batch)
     # Rows that one strategy masks out must not enter the shares that another works out.

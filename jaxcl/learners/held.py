@@ -1,4 +1,4 @@
-"""The `Past` of a learner whose task cannot be drawn again from a stream."""
+"""The `Past` of a learner whose task cannot be drawn again from a stream, and the sample behind it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcl.batch import Batch
-from jaxcl.control import Carried
-from jaxcl.randomness import shuffled
+from jaxcl.control import Carried, blocks_for
+from jaxcl.learners.learner import Arrival, Learner, State, World
+from jaxcl.learners.memory import Reservoir, Stored
+from jaxcl.randomness import derive, shuffled
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class HeldRows:
             batch = self.fetch(self._at(place)[0], place < self.count)
             return visit(carried, replace(batch, replayed=jnp.zeros(rows, bool)))
 
-        return lax.fori_loop(0, -(-self.count // rows), block, start)
+        return lax.fori_loop(0, blocks_for(self.count, len(self.fresh), rows), block, start)
 
     def sample(self, rows: int, key: Array) -> tuple[Any, Array]:
         place = jnp.arange(min(rows, len(self.fresh)), dtype=jnp.int32)
@@ -38,3 +40,55 @@ class HeldRows:
 
     def _at(self, place: Array) -> tuple[Any, Array]:
         return jax.tree.map(lambda leaf: leaf.at[place].get(mode="clip"), (self.handles, self.fresh))
+
+
+@dataclass(frozen=True)
+class RecentRows:
+    """A uniform sample of the rows since the last boundary, in a state's fields `sample` and `has_fresh`."""
+
+    size: int
+
+    def init(self, learner: Learner, state: State, world: World) -> Stored | None:
+        """None unless the learner reads its task. Only then is a sample kept, and counted as memory."""
+        if "boundaries" in learner.requirements(world.train):
+            try:
+                learner.end_task(state, _Unread(), replace(world, boundaries=jnp.int32(1)))
+            except _ReadError:
+                return self._reservoir.init((world.handle, jnp.bool(False)), world.problem)
+        return None
+
+    def offer(self, state: State, arrival: Arrival, world: World) -> State:
+        if state.sample is None:
+            return state
+        # Repeats stand in for a task that brings no fresh row, such as one that returns.
+        has_fresh = state.has_fresh | arrival.fresh.any()
+        wanted = jnp.where(has_fresh, arrival.fresh, arrival.batch.weight > 0)
+        offered = replace(arrival, handles=(arrival.handles, arrival.fresh), fresh=wanted)
+        sample = self._reservoir.offer(state.sample, offered, derive(world.key, "sample"))
+        # Slots count as stored until they are written over.
+        sample = sample._replace(filled=jnp.maximum(sample.filled, state.sample.filled))
+        return state._replace(sample=sample, has_fresh=has_fresh)
+
+    def take(self, state: State, world: World) -> tuple[State, Any]:
+        """The state with its sample begun anew, and the `Past` that the sample held."""
+        if (sample := state.sample) is None:
+            return state, _Unread()
+        handles, fresh = sample.handles
+        past = HeldRows(handles, fresh, jnp.minimum(sample.ledger[0], sample.filled), world.fetch)
+        sample = sample._replace(ledger=self._reservoir.empty_ledger(world.problem))
+        return state._replace(sample=sample, has_fresh=jnp.bool(False)), past
+
+    @property
+    def _reservoir(self) -> Reservoir:
+        return Reservoir(capacity=self.size)
+
+
+class _ReadError(Exception):
+    pass
+
+
+class _Unread:
+    def fold(self, *_: Any, **__: Any) -> Any:
+        raise _ReadError
+
+    sample = fold

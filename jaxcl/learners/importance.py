@@ -9,35 +9,44 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcl.batch import Batch
+from jaxcl.control import held_in_first_order
 from jaxcl.learners.learner import Past
 from jaxcl.learners.view import View
-from jaxcl.losses import restrict
+from jaxcl.losses import ActionValue, restrict
 from jaxcl.models.weights import Params, Path, by_path, shaped_like
 
 FisherKind = Literal["exact", "sampled", "empirical", "weighted"]
-# From one example's logits, active outputs and label, a direction's number and a key: ∂f / ∂logits.
-Direction = Callable[[Array, Array | None, Array, Array, Array], Array]
+# From one example's logits, active outputs and row, a direction's number and a key: ∂f / ∂logits.
+Direction = Callable[[Array, Array | None, Batch, Array, Array], Array]
 
 # How many numbers the per-example gradients of one block may take.
 GRADIENT_BUDGET = 2**22
 
 
 def diagonal_fisher(view: View, past: Past, kind: FisherKind = "exact") -> Params:
-    """The mean over examples of E_y[(∂ log p(y|x) / ∂θ)²]. Regression is a Gaussian of variance 1."""
+    """The mean over examples of E_y[(∂ log p(y|x) / ∂θ)²].
 
-    def score(logits: Array, active: Array | None, y: Array, label: Array, key: Array) -> Array:
+    A regression's target is a Gaussian of variance 1, and so is the reward of a valued action.
+    """
+
+    def score(logits: Array, active: Array | None, row: Batch, label: Array, key: Array) -> Array:
         """∂ log p(label) / ∂ logits, times the square root of the label's weight in the expectation."""
-        if view.problem.regression:
+        outputs = jnp.arange(len(logits))
+        if view.problem.regression or isinstance(row.criterion, ActionValue):
+            own, target = (
+                (row.y, row.criterion.reward) if isinstance(row.criterion, ActionValue) else (0, row.y)
+            )
             if kind == "sampled":
-                return jax.random.normal(key, logits.shape, logits.dtype)
-            return jnp.ones_like(logits) if kind == "exact" else y - logits
-        logits = restrict(logits, active)
-        p = jax.nn.softmax(logits)
+                return (outputs == own) * jax.random.normal(key, logits.shape, logits.dtype)
+            return (outputs == own) * (
+                (label == own).astype(logits.dtype) if kind == "exact" else target - logits
+            )
+        log_p = jax.nn.log_softmax(logits := restrict(logits, active))
         if kind != "exact":
-            label = jax.random.categorical(key, logits) if kind == "sampled" else y
-        return ((jnp.arange(len(p)) == label) - p) * (
-            jnp.sqrt(p[label]) if kind in ("exact", "weighted") else 1
-        )
+            label = jax.random.categorical(key, logits) if kind == "sampled" else row.y
+        # Unlike a square root, this has a slope at 0, which meta-training needs.
+        weight = jnp.exp(log_p[label] / 2) if kind in ("exact", "weighted") else 1
+        return ((outputs == label) - jnp.exp(log_p)) * weight
 
     return mean_gradient_size(view, past, score, jnp.square, view.network.outputs if kind == "exact" else 1)
 
@@ -51,6 +60,7 @@ def mean_gradient_size(
     as squares and absolute values do, so that the sum over a block is one matmul. Other parameters get
     a gradient for each example.
     """
+    view = replace(view, classifier=replace(view.classifier, params=held_in_first_order(view.params)))
     params, dense = by_path(view.params), {layer.kernel: layer for layer in view.network.dense}
     others = {path: leaf for path, leaf in params.items() if path not in dense}
 
@@ -66,7 +76,7 @@ def mean_gradient_size(
         logits, pull_back, fed = jax.vjp(forward, others, shifts, has_aux=True)
 
         def add(number: Array, totals: Any) -> Any:
-            towards = direction(logits, active, row.y, number, key)
+            towards = direction(logits, active, row, number, key)
             gradients = pull_back(towards if active is None else jnp.where(active, towards, 0))
             return jax.tree.map(lambda total, each: total + row.weight * size(each), totals, gradients)
 

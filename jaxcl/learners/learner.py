@@ -13,10 +13,11 @@ from jaxcl.control import Carried
 from jaxcl.errors import InputError, unknown
 from jaxcl.learners.train import Train
 from jaxcl.models import Model
+from jaxcl.models.weights import Params
 from jaxcl.options import Options
 
 State = Any
-Need = Literal["memory", "boundaries", "task_in_training", "task_at_test", "classes"]
+Need = Literal["memory", "boundaries", "task_in_training", "task_at_test", "classes", "rewards"]
 NEEDS = get_args(Need)
 Predictor = Callable[[Inputs], Array]
 
@@ -40,6 +41,11 @@ class World:
     """One blank handle, to size a memory by."""
     fetch: Callable[[Any, Array], Batch]
     """The rows behind some handles, as they were when presented; the second argument marks real ones."""
+    start: Params = None
+    """Meta-learned weights, to start from in place of the model's own."""
+
+    def seen_after(self, batch: Batch) -> Array:
+        return self.seen if self.problem.regression else self.seen | batch.present(len(self.seen))
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,11 @@ class Learner(Options):
         return None
 
 
+def predict_and_step(learner: Learner, state: State, arrival: Arrival, world: World) -> tuple[State, Array]:
+    after, logits = learner.step(state, arrival, world)
+    return after, learner.predictor(state, world)(arrival.as_at_test) if logits is None else logits
+
+
 def refuse_misspelt_hooks(subclass: type, base: type) -> None:
     """A misspelt hook would never be called, and the run would look like any other."""
     hooks = [name for name, value in vars(base).items() if inspect.isfunction(value) and name[0] != "_"]
@@ -119,3 +130,32 @@ def declared_needs(part: Any, base: type) -> dict[Need, str]:
         raise unknown(f"need of {name}", need, NEEDS)
     implied = ["boundaries"] if overrides(part, base, "end_task") else []
     return dict.fromkeys(list(part.needs) + implied, name)
+
+
+class Wrapper(Learner):
+    """A learner around another, whose state is the field `learner` of its own."""
+
+    learner: Learner
+
+    def inside(self, state: State, world: World) -> tuple[Learner, World]:
+        """The inner learner as it is to be called, and what it is told."""
+        return self.learner, world
+
+    def requirements(self, train: Train) -> dict[Need, str]:
+        return self.learner.requirements(train)
+
+    def step(self, state: State, arrival: Arrival, world: World) -> tuple[State, Array | None]:
+        learner, world = self.inside(state, world)
+        inner, logits = learner.step(state.learner, arrival, world)
+        return state._replace(learner=inner), logits
+
+    def end_task(self, state: State, past: Past, world: World) -> State:
+        learner, world = self.inside(state, world)
+        return state._replace(learner=learner.end_task(state.learner, past, world))
+
+    def predictor(self, state: State, world: World) -> Predictor:
+        learner, world = self.inside(state, world)
+        return learner.predictor(state.learner, world)
+
+    def alarmed(self, state: State) -> Array | None:
+        return self.learner.alarmed(state.learner)

@@ -24,6 +24,14 @@ class Stored(NamedTuple):
     """What the policy keeps to decide on later examples."""
 
 
+def is_memory(part: Any) -> bool:
+    return isinstance(part, Stored)
+
+
+def memories_in(state: Any) -> list[Stored]:
+    return list(filter(is_memory, jax.tree.leaves(state, is_leaf=is_memory)))
+
+
 class Candidates(NamedTuple):
     """Examples of the task that ended, in random order."""
 

@@ -6,9 +6,10 @@ import jax
 import optax
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from jaxcl.control import differentiating
 from jaxcl.errors import InputError
 from jaxcl.learners.optax_call import OptaxCall, optimizer_call, schedule_call
-from jaxcl.options import Options, Sweep
+from jaxcl.options import Options, Sweep, as_several
 
 WITH_MOMENTUM = ("sgd", "rmsprop")
 
@@ -40,9 +41,7 @@ class Train(Options):
     """The outputs that the training loss runs over."""
     reset_optimizer: bool = False
     """Whether the optimiser's state, and with it the schedule, starts afresh at each boundary."""
-    freeze: Annotated[
-        tuple[str, ...], BeforeValidator(lambda names: (names,) if isinstance(names, str) else names)
-    ] = ()
+    freeze: Annotated[tuple[str, ...], BeforeValidator(as_several)] = ()
     """Parameters that never move, by name or pattern, such as ["layers/0", "*/bias"]."""
     crop: Annotated[int, Field(ge=0, le=1024)] = 0
     """Shifts each training image by up to this many pixels each way, filling with zeros."""
@@ -113,6 +112,9 @@ class Train(Options):
         decay, settings = self.weight_decay, {} if self.momentum is None else {"momentum": self.momentum}
         if isinstance(make, OptaxCall) and getattr(make, "weight_decay", 0) is None:
             decay, settings = None, {"weight_decay": 0.0 if decay is None else decay}
+        # The square root of a second moment of 0 has no slope.
+        if differentiating() and isinstance(make, OptaxCall) and getattr(make, "eps_root", 0) is None:
+            settings["eps_root"] = 1e-20
         update = make if isinstance(make, optax.GradientTransformation) else make(self._rate(), **settings)
         return update if decay is None else optax.chain(optax.add_decayed_weights(decay), update)
 

@@ -1,9 +1,9 @@
 """The built-in methods: short recipes over the parts in `jaxcl.learners`."""
 
 from jaxcl.learners.baselines import Finetune, Joint
-from jaxcl.learners.learner import Learner
-from jaxcl.learners.strategy import Strategy
+from jaxcl.learners.method import Part
 from jaxcl.methods.continual_backprop import ContinualBackprop
+from jaxcl.methods.continual_maml import ContinualMAML
 from jaxcl.methods.der import DER, DERPP
 from jaxcl.methods.ewc import EWC
 from jaxcl.methods.gdumb import GDumb
@@ -13,13 +13,14 @@ from jaxcl.methods.icarl import ICaRL
 from jaxcl.methods.lwf import LwF
 from jaxcl.methods.multi_head import MultiHead, XdG
 from jaxcl.methods.packnet import PackNet
+from jaxcl.methods.policies import EpsilonGreedy, PolicyGradient
 from jaxcl.methods.prototypes import NearestMean, StreamingLDA
 from jaxcl.methods.regularisers import L2, MAS, SI
 from jaxcl.methods.replay import ERACE, MIR, Replay
 from jaxcl.methods.separate import SeparateNetworks
 from jaxcl.methods.shrink_perturb import ShrinkPerturb
 
-METHODS: dict[str, type[Strategy | Learner]] = {
+METHODS: dict[str, type[Part]] = {
     "finetune": Finetune,
     "joint": Joint,
     "replay": Replay,
@@ -45,4 +46,7 @@ METHODS: dict[str, type[Strategy | Learner]] = {
     "streaming_lda": StreamingLDA,
     "shrink_perturb": ShrinkPerturb,
     "continual_backprop": ContinualBackprop,
+    "continual_maml": ContinualMAML,
+    "epsilon_greedy": EpsilonGreedy,
+    "policy_gradient": PolicyGradient,
 }

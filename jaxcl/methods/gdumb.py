@@ -52,10 +52,8 @@ class GDumb(Learner):
         steps_per_epoch = -(-held // size)
 
         def train(step: Array, model: GradientState) -> GradientState:
-            epoch, place = (
-                step // steps_per_epoch,
-                step % steps_per_epoch * size + jnp.arange(size, dtype=jnp.int32),
-            )
+            epoch = step // steps_per_epoch
+            place = step % steps_per_epoch * size + jnp.arange(size, dtype=jnp.int32)
             real = place < held
             slots = shuffled(derive(world.key, "order", epoch), jnp.where(real, place, 0), held)
             handles = jax.tree.map(lambda leaf: leaf[slots], state.memory.handles)

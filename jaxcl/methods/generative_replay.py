@@ -58,10 +58,11 @@ class GenerativeReplay(Strategy):
         assert stream is not None
         for_inputs, for_tasks = jax.random.split(view.key)
         x = jnp.clip(state.old.sample(rows, for_inputs), *state.bounds).reshape(rows, *stream.x.shape[1:])
-        task = jax.random.categorical(for_tasks, jnp.where(taught.any(1), 0, -1e9), shape=(rows,)).astype(
-            jnp.int32
-        )
-        hints: tuple[Any, Any] = (None, None) if stream.task is None else (task, taught[task])
+        chances = jnp.where(taught.any(1), 0, -1e9)
+        task = jax.random.categorical(for_tasks, chances, shape=(rows,)).astype(jnp.int32)
+        # Under reward feedback every row has valid actions.
+        valid = None if stream.outputs is None else taught[task]
+        hints: tuple[Any, Any] = (None, valid) if stream.task is None else (task, taught[task])
         blank = jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape[1:]), leaf.dtype), stream)
         return Batch(x, *hints, blank.y, blank.weight + taught.any(), ~blank.replayed, blank.criterion)
 

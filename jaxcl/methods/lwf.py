@@ -28,8 +28,8 @@ class LwF(Strategy):
     temperature: PositiveFloat = 2.0
     distilled: Literal["old", "all"] = "old"
     """The outputs under the softmax of a single head."""
-    balance: Literal["rows", "tasks"] = "rows"
-    """The plain sum; or in task t, 1/t of the main loss and 1 − 1/t of this term."""
+    balance: Literal["rows", "tasks", "old_tasks"] = "rows"
+    """The plain sum; or in task t, 1/t of the main loss and 1 − 1/t of this term; or t − 1 times it."""
 
     def init(self, view: View) -> Teacher:
         return Teacher.untaught(view)
@@ -50,7 +50,7 @@ class LwF(Strategy):
 
         # The layers before the heads do not depend on the task, so they run once for all.
         each = jax.vmap(as_task)(jnp.arange(len(state.taught), dtype=jnp.int32), state.taught)
-        share = 1 - new_share(view) if self.balance == "tasks" else 1
+        share = {"rows": 1, "tasks": 1 - new_share(view), "old_tasks": view.boundaries}[self.balance]
         return self.strength * share * masked_mean(each, state.taught.any(1))
 
     def end_task(self, state: Teacher, view: View, past: Past) -> Teacher:

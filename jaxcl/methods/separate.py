@@ -38,14 +38,12 @@ class SeparateNetworks(Learner):
             task = tasks[jnp.argmax(waiting)]
             own = replace(arrival, batch=replace(batch, weight=batch.weight * (tasks == task)))
             single, _ = GradientLearner().step(jax.tree.map(lambda leaf: leaf[task], state), own, world)
-            return waiting & (tasks != task), jax.tree.map(
-                lambda leaf, new: leaf.at[task].set(new), state, single
-            )
+            state = jax.tree.map(lambda leaf, new: leaf.at[task].set(new), state, single)
+            return waiting & (tasks != task), state
 
         # Most batches hold one task. Taking it outside the loop spares lanes a pass over all the networks.
-        return lax.while_loop(lambda loop: loop[0].any(), train_next, train_next((batch.weight > 0, state)))[
-            1
-        ], None
+        after_first = train_next((batch.weight > 0, state))
+        return lax.while_loop(lambda loop: loop[0].any(), train_next, after_first)[1], None
 
     def end_task(self, state: GradientState, past: Past, world: World) -> GradientState:
         return jax.vmap(lambda single: GradientLearner().end_task(single, past, world))(state)

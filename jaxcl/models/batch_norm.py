@@ -12,21 +12,16 @@ class BatchNorm(nnx.Module):
     """`nnx.BatchNorm` for [rows, height, width, channels], with a mask that is the same all over a row."""
 
     def __init__(self, channels: int) -> None:
-        self.scale, self.bias = (
-            nnx.Param(jnp.ones(channels, "float32")),
-            nnx.Param(jnp.zeros(channels, "float32")),
-        )
-        self.mean, self.var = (
-            nnx.BatchStat(jnp.zeros(channels, "float32")),
-            nnx.BatchStat(jnp.ones(channels, "float32")),
-        )
+        self.scale = nnx.Param(jnp.ones(channels, "float32"))
+        self.bias = nnx.Param(jnp.zeros(channels, "float32"))
+        self.mean = nnx.BatchStat(jnp.zeros(channels, "float32"))
+        self.var = nnx.BatchStat(jnp.ones(channels, "float32"))
         self.use_running_average = False
 
     def __call__(self, x: Array, *, mask: Array | None = None) -> Array:
         if self.use_running_average:
-            return (x - self.mean[...]) * (self.scale[...] * lax.rsqrt(self.var[...] + EPSILON)) + self.bias[
-                ...
-            ]
+            factor = self.scale[...] * lax.rsqrt(self.var[...] + EPSILON)
+            return (x - self.mean[...]) * factor + self.bias[...]
         rows, height, width, channels = x.shape
         real = jnp.ones(rows, bool) if mask is None else mask[:, 0, 0, 0]
         lines, counted = x.reshape(rows * height, -1), real.repeat(height).astype(x.dtype)[:, None]

@@ -51,11 +51,12 @@ class Network:
     """Patterns for the names of the parameters that never move."""
     bfloat16: bool = False
 
-    def init(self, key: Array, *, given: bool = True) -> tuple[Params, Params]:
+    def init(self, key: Array, *, given: bool = True, start: Params = None) -> tuple[Params, Params]:
         """The parameters and statistics. Every head starts as a copy of what a single one would be."""
         _, params, statistics = _initialise(self.model, self.input_shape, self.outputs, key)
         if given and self.model.weights:
             params, statistics = self.model.weights.put_into(params, statistics)
+        params = params if start is None else start
         if self.heads == 1:
             return params, statistics
 
@@ -170,9 +171,8 @@ class Network:
 
         with jax.disable_jit(False):
             in_training, at_test = trace(True), trace(False)
-        return find_dense_layers(at_test, list(by_path(self._abstract()[1])), calls), str(in_training) != str(
-            at_test
-        )
+        layers = find_dense_layers(at_test, list(by_path(self._abstract()[1])), calls)
+        return layers, str(in_training) != str(at_test)
 
     def _apply(self, params: Params, statistics: Params, x: Array, mode: Mode) -> tuple[Array, Params]:
         with _explained(x):

@@ -12,18 +12,16 @@ from jaxcl.streams.plan import Plan
 
 
 def make_record(trace: Trace) -> Record:
-    plan = trace.plan
-    scores = _test_scores(trace)
-    online = {} if plan.stream.form.joint else {name: np.cumsum(sums) for name, sums in trace.online.items()}
+    plan, scores = trace.plan, _test_scores(trace.plan, trace.tests)
     run: dict[str, Any] = {"status": "diverged" if trace.diverged else "ok", "updates": plan.steps}
-    run |= {name: float(total) for name, total in trace.cost.items()}
+    run |= {name: float(total) for name, total in (trace.cost | trace.learned).items()}
     if trace.diverged:
-        scores, online = {name: np.full_like(values, np.nan) for name, values in scores.items()}, {}
+        scores = {name: np.full_like(values, np.nan) for name, values in scores.items()}
     elif scores:
         run |= _final(plan, scores) | _through_time(trace, scores)
-    curve = {} if trace.diverged else _curve(trace, online) | _measures(trace)
+    curve = {} if trace.diverged else curve_of(trace) | _measures(trace)
     run |= {name: values[-1] for name, values in curve.items() if name != "step"}
-    if plan.stream.form.origin == "recorded":
+    if plan.stream.form.origin == "recorded" and not plan.stream.form.bandit:
         run |= metrics.naive_baselines(_played_labels(plan), plan.stream.form.problem.regression)
     detection, alarms = _alarms(trace)
     return Record(run | detection, _tests(trace, scores), curve, _contexts(plan), alarms)
@@ -42,12 +40,25 @@ def _alarms(trace: Trace) -> tuple[dict[str, float], Columns]:
     return found, {"step": steps, "delay": delays} if len(steps) else {}
 
 
-def _test_scores(trace: Trace) -> dict[str, np.ndarray]:
+def test_means(trace: Trace, test: int) -> dict[str, float]:
+    """Over the contexts begun so far; before training, over all."""
+    begun = _first_steps(trace.plan) < (trace.checkpoints.steps[test] or np.inf)
+    scores = _test_scores(trace.plan, [trace.tests[test]])
+    return {f"test_{name}": values[0, begun].mean() for name, values in scores.items()}
+
+
+def _first_steps(plan: Plan) -> np.ndarray:
+    """[context]: the updates done before its first visit; NaN if it has none."""
+    visits, steps = plan.stream.schedule.visits, np.full(len(plan.selection), np.nan)
+    contexts, first = np.unique(visits.context, return_index=True)
+    steps[contexts] = visits.start[first]
+    return steps
+
+
+def _test_scores(plan: Plan, tests: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Each score as [test, context]."""
-    names = [
-        name for name in (trace.tests or [{}])[0] if trace.plan.truth_changes or "latest_truth" not in name
-    ]
-    return _as_reported({name: np.stack([test[name] for test in trace.tests]) for name in names})
+    names = [name for name in (tests or [{}])[0] if plan.truth_changes or "latest_truth" not in name]
+    return _as_reported({name: np.stack([test[name] for test in tests]) for name in names})
 
 
 def _as_reported(means: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -101,13 +112,15 @@ def _through_time(trace: Trace, scores: dict[str, np.ndarray]) -> dict[str, floa
     return found
 
 
-def _curve(trace: Trace, totals: dict[str, np.ndarray]) -> Columns:
-    if not totals:
+def curve_of(trace: Trace) -> Columns:
+    if trace.plan.stream.form.joint or not trace.online:
         return {}
+    totals = {name: np.cumsum(sums) for name, sums in trace.online.items()}
     rows = np.where(totals["rows"] > 0, totals["rows"], np.nan)
     means = _as_reported({f"online_{name}": sums / rows for name, sums in totals.items() if name != "rows"})
     counts = {"step": trace.curve_steps, "online_examples": totals["rows"].astype(np.int64)}
-    return counts | {"cumulative_loss": totals["loss"]} | means
+    rewards = {"cumulative_reward": totals["reward"], "regret": totals["loss"]} if "reward" in totals else {}
+    return counts | {"cumulative_loss": totals["loss"]} | rewards | means
 
 
 def _measures(trace: Trace) -> Columns:
@@ -144,6 +157,7 @@ def _contexts(plan: Plan) -> Columns:
         ],
         "train_examples": plan.cut.train.sizes,
         "test_examples": plan.cut.test.sizes,
+        "first_step": _first_steps(plan),
     }
 
 

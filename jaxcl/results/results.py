@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from jaxcl.errors import InputError, listed, unknown
 from jaxcl.options import label_of
+from jaxcl.results.assemble import TABLES
+from jaxcl.results.entries import labelled
+from jaxcl.results.statistics import error_bar
+from jaxcl.results.tables import Table, comparison_table, means_table
 
 if TYPE_CHECKING:
     from jaxcl.stepping.stepper import Stepper
@@ -33,30 +36,35 @@ class Results:
     """The resolved config, the scenarios' cards, versions and data fingerprints."""
     open_model: Callable[..., "Stepper"]
     """Behind `model`."""
+    open_examples: Callable[[], dict[str, np.ndarray]] = dict
+    """Behind `jaxcl.plot.examples`."""
 
     def __repr__(self) -> str:
         scenarios, methods = (listed(self.runs[name].unique()) for name in ("scenario", "method"))
         return f"<Results of {len(self.runs)} runs; scenarios: {scenarios}; methods: {methods}>"
 
+    def _repr_html_(self) -> str | None:
+        return self.table()._repr_html_() if len(self.runs) else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         """The tables can be copied or sent to another process. The way to the models holds live objects."""
-        return Results, (
-            self.runs,
-            self.tests,
-            self.curves,
-            self.contexts,
-            self.alarms,
-            self.info,
-            _left_behind,
-        )
+        return Results, (*(getattr(self, name) for name in TABLES), self.info, _left_behind)
 
     def select(self, **where: Any) -> pd.DataFrame:
-        """The rows of `runs` with these values, such as `scenario="split", strength=10.0`."""
+        """The rows of `runs` with these values, such as `scenario="split", strength=10.0`.
+
+        `scenario`, `method` and `seed` may be lists.
+        """
         chosen = self.runs
         for name, value in where.items():
             if name not in chosen:
                 raise unknown("column", name, chosen.columns)
-            matching = chosen[chosen[name].isin([label_of(value), str(label_of(value))])]
+            wanted = [label_of(value), str(label_of(value))]
+            # No method or scenario is named by a list, as a swept value may be.
+            several = isinstance(value, list | tuple) and name in ("scenario", "method", "seed")
+            matching = chosen[chosen[name].isin(value if several else wanted)]
+            for each in set(value) - set(matching[name]) if several else ():
+                raise unknown(name, each, chosen[name].unique())
             if matching.empty:
                 raise unknown(name, value, chosen[name].dropna().unique())
             chosen = matching
@@ -136,8 +144,8 @@ class Results:
         )
         table.loc[table["diverged"], names] = np.nan
         groups = table.groupby(keys, sort=False, dropna=False)
-        means, errors, counts = groups[names].mean(), groups[names].sem(), groups[names].count()
-        widths = (errors * stdtrit(counts.to_numpy() - 1, 0.975)).add_suffix("_ci95")
+        means, counts = groups[names].mean(), groups[names].count()
+        widths = error_bar(groups[names].std(), counts).add_suffix("_ci95")
         totals = pd.DataFrame({"runs": groups.size(), "diverged": groups["diverged"].sum()})
         partial = ((counts > 0) & counts.lt(totals["runs"] - totals["diverged"], axis=0)).any()
         estimates = pd.concat([means, widths, counts.loc[:, partial].add_suffix("_runs")], axis=1)
@@ -145,6 +153,26 @@ class Results:
             name + suffix for name in names for suffix in ("", "_ci95", "_runs") if name + suffix in estimates
         ]
         return pd.concat([totals, estimates[order]], axis=1).reset_index()
+
+    def table(self, *metrics: str, error: str = "ci95", **where: Any) -> Table:
+        """Means over seeds, to show or to save as CSV, Markdown or LaTeX. By default of the usual metrics.
+
+        `error` is "ci95", "sem" or "sd". Further keywords choose runs, as in `select`.
+        """
+        return means_table(self.labelled(**where), metrics, error)
+
+    def compare(self, metric: str | None = None, baseline: str | None = None, **where: Any) -> Table:
+        """Paired differences over shared seeds: of each method from `baseline`, or else of all pairs.
+
+        A swept baseline is named as tables show it, such as "ewc strength=1.0".
+        """
+        return comparison_table(self.labelled(**where), metric, baseline)
+
+    def labelled(self, **where: Any) -> pd.DataFrame:
+        """What `select` gives, with the names under which tables and figures show the runs."""
+        if self.runs.empty:
+            raise InputError("No run is finished yet.")
+        return labelled(self.select(**where), self.info)
 
     def _tests_of(
         self, scenario: str | None, method: str | None, score: str | None, where: dict[str, Any]

@@ -1,5 +1,6 @@
 """Reads results from disk, finished or not."""
 
+import dataclasses
 import functools
 import json
 import logging
@@ -19,7 +20,7 @@ from jaxcl.results.assemble import TABLES, Record, assemble, no_alarms
 from jaxcl.results.results import Results
 
 FORMAT_VERSION = 2
-MANIFEST = "experiment.json"
+MANIFEST, EXAMPLES = "experiment.json", "examples.npz.zst"
 FINISHED, CHECKPOINTS, MODELS, TRIALS = "finished", "checkpoints", "models", "trials"
 
 Manifest = dict[str, Any]
@@ -30,6 +31,17 @@ log = logging.getLogger("jaxcl")
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results in a folder. While its sweep is unfinished, these are the runs that are done."""
     folder = Path(folder).expanduser().absolute()
+    return dataclasses.replace(_tables_in(folder), open_examples=functools.partial(_read_examples, folder))
+
+
+def _read_examples(folder: Path) -> dict[str, np.ndarray]:
+    try:
+        return files.read_arrays(folder / EXAMPLES) if (folder / EXAMPLES).exists() else {}
+    except files.DamagedError as error:
+        raise InputError(f"{folder / EXAMPLES} is damaged ({error}).") from None
+
+
+def _tables_in(folder: Path) -> Results:
     while True:
         manifest = read_manifest(folder)
         if not manifest["complete"]:
@@ -71,6 +83,10 @@ def run_key(cell: Mapping[str, Any], seed: int) -> str:
     return f"{cell['key']}-{seed}"
 
 
+def run_names(cell: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    return {"scenario": cell["scenario"], "method": cell["method"], "seed": seed} | cell["swept"]
+
+
 def run_keys(manifest: Manifest) -> list[str]:
     return [run_key(cell, seed) for cell in manifest.get("cells", ()) for seed in manifest["seeds"]]
 
@@ -104,10 +120,7 @@ def gathered(manifest: Manifest, records: Mapping[str, Record], read_model: Call
         if run_key(cell, seed) in records
     ]
     keys = [run_key(*run) for run in runs]
-    names = [
-        {"scenario": cell["scenario"], "method": cell["method"], "seed": seed} | cell["swept"]
-        for cell, seed in runs
-    ]
+    names = [run_names(*run) for run in runs]
     tables = assemble(names, [records[key] for key in keys], manifest["swept"])
     return Results(**tables, info=_info(manifest), open_model=functools.partial(_by_row, keys, read_model))
 

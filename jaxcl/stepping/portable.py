@@ -1,28 +1,27 @@
 """A finished run's learner apart from its dataset and stream: as arrays, as a file, and as a `Stepper`."""
 
 import dataclasses
-import io
 import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pyarrow
 
 from jaxcl import files, leaves
 from jaxcl.batch import Batch
 from jaxcl.control import compiled
 from jaxcl.data.dataset import Dataset
 from jaxcl.data.encoding import Encoding
-from jaxcl.engine.groups import Group, Run
+from jaxcl.engine.groups import Group
 from jaxcl.engine.lane import Carry
+from jaxcl.engine.setups import Run
 from jaxcl.errors import InputError
 from jaxcl.losses import Criterion
+from jaxcl.stepping.programs import Clock
 from jaxcl.stepping.recorded_settings import check_options, rebuilt
-from jaxcl.stepping.stepper import Clock, Stepper
+from jaxcl.stepping.stepper import Stepper
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.reader import Reader, Source
 from jaxcl.streams.scaler import Scaler
@@ -39,11 +38,8 @@ def exported(
     setup, seed = run
     plan, needs = setup.plan(seed), setup.learner.requirements(setup.train)
     stream = jax.tree.map(lambda table: table[0], group.lanes([run], [plan]).stream)
-    names, visits, by_task = (
-        plan.draft.names,
-        plan.stream.schedule.visits,
-        any(need.startswith("task") for need in needs),
-    )
+    names, visits = plan.draft.names, plan.stream.schedule.visits
+    by_task = any(need.startswith("task") for need in needs)
 
     def held(part: Any) -> Any:
         if not isinstance(part, Handles):
@@ -120,9 +116,7 @@ def restored(about: dict[str, Any], arrays: dict[str, np.ndarray], **own_code: A
 
 
 def write(file: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    packed, members = io.BytesIO(), arrays | {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
-    np.savez(packed, allow_pickle=False, **members)
-    files.write_whole(file, pyarrow.Codec("zstd", 1).compress(packed.getbuffer(), asbytes=True))
+    files.write_arrays(file, arrays | {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)})
 
 
 def read(file: Path) -> Portable:
@@ -132,10 +126,9 @@ def read(file: Path) -> Portable:
             "That needs storage.keep_models, in a new folder."
         )
     try:
-        with pyarrow.input_stream(file, "zstd") as stream:
-            arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(stream.read()), allow_pickle=False))
+        arrays = files.read_arrays(file)
         return json.loads(arrays.pop("about").tobytes()), arrays
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, pyarrow.ArrowException) as error:
+    except (files.DamagedError, ValueError, KeyError) as error:
         raise InputError(
             f"The model in {file} is damaged ({error}). Run the experiment into a new folder."
         ) from None

@@ -4,14 +4,16 @@ from typing import Any
 
 from jaxcl.errors import InputError, differences
 from jaxcl.learners.detectors import DETECTORS
+from jaxcl.learners.meta import Meta
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
 from jaxcl.models import MODELS
-from jaxcl.options import as_json
+from jaxcl.recording import as_json
 
 KINDS = {
-    kind.__name__: kind for kind in (Method, Train, *METHODS.values(), *DETECTORS.values(), *MODELS.values())
+    kind.__name__: kind
+    for kind in (Method, Meta, Train, *METHODS.values(), *DETECTORS.values(), *MODELS.values())
 }
 
 

@@ -7,43 +7,36 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
 from jaxcl.batch import Batch, Inputs, Problem
-from jaxcl.control import compiled
+from jaxcl.control import power_of_two
 from jaxcl.data.arrays import is_frame
 from jaxcl.data.encoding import Encoding
 from jaxcl.errors import InputError
-from jaxcl.learners.held import HeldRows
-from jaxcl.learners.learner import Arrival, Learner, State, World
+from jaxcl.learners.learner import State
 from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.losses import Criterion
 from jaxcl.models import MLP, Model, UserModel
 from jaxcl.models.network import forget_modules
-from jaxcl.options import holds_user_code, sweeps_in
-from jaxcl.randomness import derive, root_key
+from jaxcl.randomness import root_key
+from jaxcl.recording import holds_user_code
+from jaxcl.stepping import programs
 from jaxcl.stepping.growth import grown
 from jaxcl.stepping.layout import Layout, padded
+from jaxcl.stepping.programs import Clock
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.scaler import Scaler
 from jaxcl.streams.transforms import transform
+from jaxcl.variants import sweeps_in
 
 PREDICTED_ROWS = 1024
-
-
-class Clock(NamedTuple):
-    key: Any
-    step: Any
-    boundaries: Any
-    last_boundary: Any
-    seen: Any
 
 
 class Stepper:
@@ -91,7 +84,7 @@ class Stepper:
                 raise InputError(
                     f"{part} needs task labels. List each task's labels, as in tasks=[[0, 1], [2, 3]]."
                 )
-            if need == "classes" and labels is None:
+            if need in ("classes", "rewards") and labels is None:
                 raise InputError(f"{part} needs classes, and labels=None is a regression.")
         zero = np.int32(0)
         self.clock = Clock(root_key(seed), zero, zero, zero, np.zeros(self.problem.outputs, bool))
@@ -100,10 +93,12 @@ class Stepper:
 
     @functools.cached_property
     def state(self) -> State:
-        return self._call(_init)
+        if self.method.meta:
+            raise InputError("meta needs a scenario's support. Train with jaxcl.run, and take the model out.")
+        return self._call(programs.init)
 
     def state_shapes(self) -> State:
-        return self._call(_init.eval_shape)
+        return self._call(programs.init.eval_shape)
 
     @property
     def problem(self) -> Problem:
@@ -131,10 +126,8 @@ class Stepper:
         self.state = jax.tree.map(
             _rewound, self.state, is_leaf=lambda part: isinstance(part, optax.ScaleByScheduleState)
         )
-        size, rng = (
-            self.problem.batch_size,
-            np.random.default_rng([*map(int, self.clock.key), int(self.clock.step)]),
-        )
+        size = self.problem.batch_size
+        rng = np.random.default_rng([*map(int, self.clock.key), int(self.clock.step)])
         laps = (np.array_split(rng.permutation(len(y)), range(size, len(y), size)) for _ in itertools.count())
         per_lap, by_steps = -(-len(y) // size), self.train.steps if epochs is None else None
         steps = by_steps or (epochs or self.train.epochs or 1) * per_lap
@@ -156,7 +149,7 @@ class Stepper:
 
     def _take(self, batch: Batch, *, fresh: bool) -> np.ndarray:
         self.state, self.clock, logits = self._call(
-            _step, self.state, padded(batch, self.problem.batch_size), fresh
+            programs.step, self.state, padded(batch, self.problem.batch_size), fresh
         )
         self._unchanged_inputs_learned = True
         if fresh and "boundaries" in self._needs:
@@ -168,8 +161,11 @@ class Stepper:
         self.clock = self.clock._replace(boundaries=self.clock.boundaries + 1)
         if self._presented:
             rows = jax.tree.map(lambda *parts: np.concatenate(parts), *self._presented)
-            held = padded(rows, 1 << (len(rows.x) - 1).bit_length())
-            self.state, self._presented = self._call(_end_task, self.state, held, np.int32(len(rows.x))), []
+            held = padded(rows, power_of_two(len(rows.x)))
+            self.state, self._presented = (
+                self._call(programs.end_task, self.state, held, np.int32(len(rows.x))),
+                [],
+            )
         self.clock = self.clock._replace(last_boundary=self.clock.step)
 
     def logits(self, x: Any, task: Any = None, *, context: int | None = None) -> np.ndarray:
@@ -184,10 +180,12 @@ class Stepper:
                 "This model learned from permuted inputs only. Say whose permutation to apply, with context=."
             )
         inputs, blocks = self._inputs(x, task, context), [np.zeros((0, self.problem.outputs), np.float32)]
-        size = min(1 << (len(inputs.x) - 1).bit_length(), PREDICTED_ROWS)
+        size = min(power_of_two(len(inputs.x)), PREDICTED_ROWS)
         for first in range(0, len(inputs.x), size):
             block = jax.tree.map(lambda leaf: leaf[first : first + size], inputs)  # noqa: B023
-            blocks.append(np.asarray(self._call(_predict, self.state, padded(block, size)))[: len(block.x)])
+            blocks.append(
+                np.asarray(self._call(programs.predict, self.state, padded(block, size)))[: len(block.x)]
+            )
         return np.concatenate(blocks)
 
     def predict(self, x: Any, task: Any = None, *, context: int | None = None) -> np.ndarray:
@@ -197,9 +195,8 @@ class Stepper:
             return logits[:, 0]
         if task is not None and (outputs := self.layout.task_outputs()) is not None:
             logits = np.where(outputs[np.asarray(task, int)], logits, -np.inf)
-        return np.array(self.layout.labels, None if len(set(map(type, self.layout.labels))) == 1 else object)[
-            logits.argmax(1)
-        ]
+        are_alike = len(set(map(type, self.layout.labels))) == 1
+        return np.array(self.layout.labels, None if are_alike else object)[logits.argmax(1)]
 
     def _numbers(self, x: Any) -> np.ndarray:
         if self.encoding is None or not is_frame(x):
@@ -241,7 +238,7 @@ class Stepper:
                 scale=np.pad(self.criterion.scale, (0, added), constant_values=1)
             )
         try:
-            fresh = larger._call(_init)
+            fresh = larger._call(programs.init)
         except InputError as error:
             raise InputError(
                 "New labels or heads need a model that a function of (input_shape, outputs, rngs) builds."
@@ -278,60 +275,3 @@ def _new_labels(labels: Sequence[Any], known: Sequence[Any]) -> list[Any]:
         if isinstance(label, float) and not label.is_integer():
             raise InputError(f"The label {label} is not a whole number, and this learner classifies.")
     return [int(label) if isinstance(label, float) else label for label in new]
-
-
-def _fetch(rows: Batch, real: Array) -> Batch:
-    """With no dataset to index, a row is its own handle."""
-    x, y = jnp.where(real.reshape(-1, *[1] * (rows.x.ndim - 1)), rows.x, 0), jnp.where(real, rows.y, 0)
-    return replace(rows, x=x, y=y, weight=real.astype(jnp.float32), replayed=jnp.ones(real.shape, bool))
-
-
-def _in_world(function: Any) -> Any:
-    """Compiles a function of (learner, world, clock, ...), making the world from plain arguments."""
-
-    @compiled(static_argnums=(0, 1, 2))
-    def in_world(
-        owner: object,
-        problem: Problem,
-        model: Model,
-        learner: Learner,
-        train: Train,
-        clock: Clock,
-        handle: Batch,
-        *arguments: Any,
-    ) -> Any:
-        clock, arguments = jax.tree.map(jnp.asarray, (clock, arguments))
-        world = World(
-            problem, model, train, clock.step, clock.boundaries, clock.seen, clock.key, handle, _fetch
-        )
-        return function(learner, world, clock, *arguments)
-
-    return in_world
-
-
-@_in_world
-def _init(learner: Learner, world: World, clock: Clock) -> State:
-    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), learner.init(world))
-
-
-@_in_world
-def _step(
-    learner: Learner, world: World, clock: Clock, state: State, batch: Batch, fresh: Array
-) -> tuple[State, Clock, Array]:
-    world = replace(world, key=derive(clock.key, "step", clock.boundaries, clock.step - clock.last_boundary))
-    arrival = Arrival(batch, Inputs(batch.x, batch.task, batch.outputs), batch, (batch.weight > 0) & fresh)
-    after, logits = learner.step(state, arrival, world)
-    logits = learner.predictor(state, world)(arrival.as_at_test) if logits is None else logits
-    seen = clock.seen if world.problem.regression else clock.seen | batch.present(len(clock.seen))
-    return after, clock._replace(step=clock.step + 1, seen=seen), logits
-
-
-@_in_world
-def _end_task(learner: Learner, world: World, clock: Clock, state: State, rows: Batch, count: Array) -> State:
-    key = derive(clock.key, "step", clock.boundaries - 1, clock.step - 1 - clock.last_boundary, "boundary")
-    return learner.end_task(state, HeldRows(rows, rows.weight > 0, count, _fetch), replace(world, key=key))
-
-
-@_in_world
-def _predict(learner: Learner, world: World, clock: Clock, state: State, inputs: Inputs) -> Array:
-    return learner.predictor(state, world)(inputs)

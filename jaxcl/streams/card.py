@@ -9,7 +9,7 @@ from jaxcl.streams.material import Grouped
 from jaxcl.streams.patterns import OpenEnded
 from jaxcl.streams.plan import Plan, present_labels
 
-MOST_LISTED = 100
+MOST_LISTED, MOST_VISITS = 100, 1000
 # Classes differ a little in size by nature. Below this distance that is no drift, unless it was designed.
 NATURAL_PRIOR_CHANGE = 0.15
 TEACHER_SAMPLES = 20_000
@@ -21,7 +21,7 @@ Effect = tuple[str, float, str]
 
 def make_card(plan: Plan) -> dict[str, Any]:
     """Plain data. Long lists are cut, but the verdicts come from the whole stream."""
-    form = plan.stream.form
+    form, visits = plan.stream.form, plan.stream.schedule.visits
     path, drifts = plan.path(), _drifts(plan)
     kinds = {effect["kind"] for drift in drifts for effect in drift["effects"]}
     recorded = form.origin == "recorded"
@@ -29,6 +29,9 @@ def make_card(plan: Plan) -> dict[str, Any]:
         "type": "unknown" if recorded else _scenario_type(plan, path, kinds),
         "kinds": sorted(kinds),
         "annotation": form.annotation,
+        "feedback": plan.scenario.feedback,
+        "timed_by_chance": plan.scenario.pattern.random,
+        "timeline": {name: getattr(visits, name)[:MOST_VISITS].tolist() for name in ("context", "stop")},
         "intensity": type(plan.scenario.intensity).__name__.lower(),
         "steps": plan.steps,
         "visits": len(path),

@@ -2,11 +2,12 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxcl.data.dataset import Dataset, Label
+from jaxcl.data.validation import training_share
 from jaxcl.errors import InputError
 from jaxcl.streams.contexts import Pool
 from jaxcl.streams.reader import Source
@@ -109,12 +110,20 @@ class Fixed(Material):
 class Catalog:
     """A dataset, with each arrangement of it made once."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Dataset, source: Source | None = None, unused: Any = False) -> None:
+        """`unused` marks training rows that no context draws."""
+        self.dataset, self._unused = dataset, unused
         standardize = None if dataset.standardize is None else dataset.standardize.ravel()
-        self._source = Source(dataset.x.reshape(len(dataset.x), -1), dataset.y, None, standardize)
+        self._source = source or Source(dataset.x.reshape(len(dataset.x), -1), dataset.y, None, standardize)
         self.grouped = functools.cache(self._grouped)
         self.windows = functools.cache(self._windows)
+        self.split = functools.cache(self._split)
+
+    def _split(self, share: float) -> tuple["Catalog", "Catalog"]:
+        """Without that share of the training rows, and with no others. They lie on a device once."""
+        aside = training_share(self.dataset, share)
+        rest = ~(aside | self.dataset.is_test)
+        return Catalog(self.dataset, self._source, aside), Catalog(self.dataset, self._source, rest)
 
     def recorded_rows(self) -> int:
         return int((~self.dataset.is_test).sum()) if self.dataset.test_given else len(self.dataset.y)
@@ -126,10 +135,10 @@ class Catalog:
         classes = len(data.classes or [0])
         cell = (column.codes.astype(np.int64) * classes if column else 0) + self._class_codes()
         cells, group = np.unique(cell, return_inverse=True)
-        bucket = group + len(cells) * data.is_test
+        bucket = np.where(self._unused, 2 * len(cells), group + len(cells) * data.is_test)
         shuffle = np.random.default_rng(0).permutation(len(bucket))
         order = shuffle[np.argsort(bucket[shuffle], kind="stable")].astype(np.int32)
-        sizes = np.bincount(bucket, minlength=2 * len(cells)).reshape(2, -1)
+        sizes = np.bincount(bucket, minlength=2 * len(cells))[: 2 * len(cells)].reshape(2, -1)
         base = ("sampled", self._source._replace(order=order), data.x.shape[1:], data.classes)
         return Grouped(*base, cells % classes, cells // classes, column.values if column else (), sizes)  # type: ignore[arg-type]
 

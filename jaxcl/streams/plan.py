@@ -75,7 +75,7 @@ def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pac
 
     outputs = present_labels(draft, cut) | (not material.announces_labels)
     contexts = Contexts(cut.train, cut.test, draft.labels.astype(np.int32), outputs, draft.changes)
-    schedule = make_schedule(scenario, contexts, material.origin, pace, _blend(scenario, draft), seed)
+    schedule = make_schedule(scenario, contexts, material.origin, pace, blend_of(scenario, draft), seed)
 
     annotation = scenario.annotation
     # Whether labels overlap sets the model's size, so it must not turn on the seed.
@@ -92,6 +92,10 @@ def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pac
     )
     if problem.regression and scenario.test_outputs != "all":
         raise InputError("test_outputs chooses among labels, which regression has none of. Remove it.")
+    if problem.regression and draft.bandit:
+        raise InputError(
+            'feedback = "reward" needs classes as its actions, and this is a regression. Remove it.'
+        )
     form = Form(
         problem,
         material.origin,
@@ -100,6 +104,7 @@ def make_plan(scenario: Scenario, material: Material, tasks: int, seed: int, pac
         has_boundaries=annotation != "none" or _varies(*draft.changes.criterion or ()),
         continuous=isinstance(scenario.intensity, Continuous),
         joint=False,
+        bandit=draft.bandit,
         input_range=getattr(material, "input_range", None),
     )
     stream = Stream(form, root_key(seed), contexts, schedule, np.float32(draft.label_noise))
@@ -126,6 +131,7 @@ def _draft(scenario: Scenario, material: Material, tasks: int, seed: int) -> Dra
         )
     labels = np.tile(np.arange(classes), (tasks, 1))
     draft = Draft(material, np.ones((tasks, material.groups), bool), labels, material.classes)
+    draft.bandit = scenario.feedback == "reward"
     for drift in scenario.drifts:
         try:
             drift.apply(draft, drift.stages_over(tasks), host_generator(seed, type(drift).__name__))
@@ -150,7 +156,7 @@ def _check_pools(cut: Cut) -> None:
             raise InputError(f"Task {task} has no test example. Use fewer tasks or a larger test set.")
 
 
-def _blend(scenario: Scenario, draft: Draft) -> Gradual | None:
+def blend_of(scenario: Scenario, draft: Draft) -> Gradual | None:
     """How neighbouring visits' rows are mixed. A prior that moves at every step is such a mix."""
     intensity = scenario.intensity
     if isinstance(intensity, Gradual):

@@ -5,10 +5,13 @@ from collections.abc import Hashable, Iterable
 
 import jax
 
+from jaxcl.errors import located
 from jaxcl.streams.material import Catalog
 from jaxcl.streams.plan import Plan, make_plan
 from jaxcl.streams.scenario import Scenario
 from jaxcl.streams.schedule import Pace
+from jaxcl.streams.stream import Stream
+from jaxcl.streams.support import HeldOut, Support
 
 
 class PlanCache(dict[Hashable, Plan]):
@@ -28,11 +31,13 @@ class Planner:
     def __init__(
         self, scenario: Scenario, catalog: Catalog | None, cache: PlanCache, first_visits: int | None = None
     ) -> None:
-        self.scenario, self.material, self.tasks = (
-            scenario,
-            scenario.material(catalog),
-            scenario.count_tasks(catalog),
-        )
+        self.support, support = None, scenario.support_scenario()
+        if support:
+            catalog, aside = catalog.split(scenario.support_share) if catalog else (None, None)
+            with located("support"):
+                self.support = Support(support, aside)
+        self.scenario, self.material = scenario, scenario.material(catalog)
+        self.tasks = scenario.count_tasks(catalog)
         self.catalog, self.first_visits = catalog, first_visits
         self._cache, self._checked = cache, set[Pace]()
 
@@ -54,3 +59,16 @@ class Planner:
             self._checked.add(pace)
             for seed in seeds:
                 self.plan(pace, False, seed)
+                if self.support:
+                    self.held_out(pace, seed)
+
+    def held_out(self, pace: Pace, seed: int) -> HeldOut:
+        assert self.support
+        with located("support"):
+            return self.support.beside(self.plan(pace, False, seed), seed)
+
+    def episodes(self, pace: Pace, horizon: int, contexts: int | None, seed: int) -> Stream:
+        assert self.support
+        held = self.held_out(pace, seed)
+        with located("support"):
+            return self.support.episodes(held, pace, horizon, contexts, seed)

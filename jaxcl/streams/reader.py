@@ -61,10 +61,10 @@ class Reader:
         shape, axis = self.stream.form.problem.input_shape, 0 if handles.context.ndim else None
         x = jax.vmap(functools.partial(transform, shape), (0, axis, 0))(x, self._changes(handles), keys)
         x = jnp.where(real[:, None], x, 0).reshape(-1, *shape)
-        if not labelled:
+        if not (labelled or self.stream.form.bandit):
             return Inputs(x, None, None)
         task = jnp.broadcast_to(handles.context, real.shape)
-        return Inputs(x, task, self.stream.contexts.outputs[task])
+        return Inputs(x, task if labelled else None, self.stream.contexts.outputs[task])
 
     def raw(self, index: Array) -> Array:
         """[rows, features] in float32, before any scaling or change."""

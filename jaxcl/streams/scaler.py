@@ -28,9 +28,8 @@ class Scaler(NamedTuple):
         count = self.known + present.sum(0, dtype=jnp.int32)
         mean = self.mean + jnp.where(present, x - self.mean, 0).sum(0) / jnp.maximum(count, 1)
         # Both terms are sums of squares, so a large mean cannot cancel the variance.
-        squares = self.known * jnp.square(mean - self.mean) + jnp.where(present, jnp.square(x - mean), 0).sum(
-            0
-        )
+        of_new_rows = jnp.where(present, jnp.square(x - mean), 0).sum(0)
+        squares = self.known * jnp.square(mean - self.mean) + of_new_rows
         return Scaler(count, mean, self.squares + squares)
 
     def __call__(self, x: Array) -> Array:

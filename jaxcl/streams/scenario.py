@@ -14,6 +14,7 @@ from jaxcl.streams.stream import Annotation
 
 DEFAULT_TASKS = 5
 MAX_TASKS = 100_000
+SUPPORT_OPTIONS = ("tasks", "pattern", "intensity", "steps")
 
 
 class Scenario(Options):
@@ -32,6 +33,12 @@ class Scenario(Options):
     """The outputs that a prediction chooses from."""
     steps: PositiveInt | None = None
     """Updates in each visit, in place of the epochs or steps under train."""
+    feedback: Literal["labels", "reward"] = "labels"
+    """With reward the stream is a contextual bandit: the learner acts, and sees only its reward."""
+    support: Annotated[int, Field(gt=0, le=MAX_TASKS)] | InstanceOf[Options] | None = None
+    """Contexts that are set aside for meta-training: how many of the same kinds, or a scenario."""
+    support_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The share of the training examples that only those contexts draw."""
 
     def __init__(self, /, *drifts: Drift | Sweep, **options: Any) -> None:
         super().__init__(**{"drifts": drifts} | options)
@@ -45,6 +52,32 @@ class Scenario(Options):
             raise InputError(
                 'test_outputs = "task" needs task labels at test. Set annotation = "train_and_test".'
             )
+
+        if self.feedback == "reward" and self.test_outputs != "all":
+            raise InputError(
+                "Under reward feedback a learner chooses among the valid actions. Remove test_outputs."
+            )
+        if self.support is None and "support_share" in self.model_fields_set:
+            raise InputError("support_share belongs to support contexts. Set support, or remove it.")
+        if isinstance(self.support, Options):
+            if not isinstance(self.support, Scenario):
+                raise InputError(
+                    "support is a number of contexts, or a scenario such as jaxcl.Scenario(...)."
+                )
+            for name in sorted(self.support.model_fields_set - {"drifts", *SUPPORT_OPTIONS}):
+                raise InputError(
+                    f"{name} belongs to the scenario itself, and its support follows it. Move it."
+                )
+
+    def support_scenario(self) -> "Scenario | None":
+        """What the support does not set is as in this scenario."""
+        if self.support is None:
+            return None
+        own = {"tasks": self.support}
+        if isinstance(self.support, Scenario):
+            own = {name: getattr(self.support, name) for name in {"tasks", *self.support.model_fields_set}}
+        steps = {"steps": None} if getattr(own.get("pattern"), "random", False) else {}
+        return self.model_copy(update={"support": None} | steps | own)
 
     def count_tasks(self, catalog: Catalog | None) -> int:
         implied = [self.pattern.own_tasks(), *(drift.implied_tasks(catalog) for drift in self.drifts)]

@@ -81,6 +81,7 @@ class Form:
     has_boundaries: bool
     continuous: bool
     joint: bool
+    bandit: bool
     input_range: tuple[float, float] | None
     """For generated inputs."""
 

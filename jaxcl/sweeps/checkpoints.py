@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from jaxcl import files
-from jaxcl.engine.chunk import Snapshot
+from jaxcl.engine.watcher import Snapshot
 
 NOTE, CARRY = "runs.json.gz", "carry"
 

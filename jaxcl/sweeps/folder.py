@@ -5,23 +5,31 @@ import itertools
 import json
 import logging
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
-import pandas as pd
+import numpy as np
 
 from jaxcl import files
 from jaxcl.errors import InputError, listed
 from jaxcl.results import store
 from jaxcl.results.assemble import TABLES
 from jaxcl.results.results import Results
-from jaxcl.results.store import CHECKPOINTS, FINISHED, MANIFEST, MODELS, TRIALS, Manifest
+from jaxcl.results.store import CHECKPOINTS, EXAMPLES, FINISHED, MANIFEST, MODELS, TRIALS, Manifest
 from jaxcl.sweeps.identity import changes
+from jaxcl.text import as_csv
 
 EARLIER = "earlier"
-OWN_NAMES = (*(f"{table}.parquet" for table in TABLES), "runs.csv", FINISHED, CHECKPOINTS, MODELS, EARLIER)
+OWN_NAMES = (
+    *(f"{table}.parquet" for table in TABLES),
+    "runs.csv",
+    FINISHED,
+    CHECKPOINTS,
+    MODELS,
+    EARLIER,
+    EXAMPLES,
+)
 
 log = logging.getLogger("jaxcl")
 
@@ -30,15 +38,8 @@ class FolderTakenError(InputError):
     """The folder holds something that this experiment does not contain."""
 
 
-@contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror or error}. Nothing stored is lost: mend that, "
-            "and the same command carries on."
-        ) from None
+def writing_to(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return files.writing(folder, " Nothing stored is lost: mend that, and the same command carries on.")
 
 
 def lock(folder: Path) -> filelock.BaseFileLock:
@@ -65,14 +66,8 @@ def check(folder: Path, wanted: Manifest) -> None:
 
 def _conflict(folder: Path, wanted: Manifest) -> str | None:
     if not (folder / MANIFEST).exists():
-        return next(
-            (
-                f"a {name} that is not part of jaxcl's results"
-                for name in OWN_NAMES
-                if (folder / name).exists()
-            ),
-            None,
-        )
+        taken = [name for name in OWN_NAMES if (folder / name).exists()]
+        return f"a {taken[0]} that is not part of jaxcl's results" if taken else None
     try:
         stored = store.read_manifest(folder)
     except InputError:
@@ -116,7 +111,7 @@ def holds_all_of(folder: Path, wanted: Manifest) -> bool:
     )
 
 
-def begin(folder: Path, wanted: Manifest) -> None:
+def begin(folder: Path, wanted: Manifest, examples: dict[str, np.ndarray]) -> None:
     """From here on, readers of a checked and locked folder get the finished runs of this experiment."""
     if _holds_work(folder) and _left_out(store.read_manifest(folder), wanted):
         kept = next(path for n in itertools.count(1) if not (path := folder / EARLIER / str(n)).exists())
@@ -129,7 +124,11 @@ def begin(folder: Path, wanted: Manifest) -> None:
         )
         draft.replace(kept)
         log.warning(f"Tuning has found a new winner. The results as they stood are kept in {kept}.")
+    # Examples go by the order of the cards, so those of another manifest must not outlast it.
+    (folder / EXAMPLES).unlink(missing_ok=True)
     _write_manifest(folder, wanted | {"complete": False})
+    if examples:
+        files.write_arrays(folder / EXAMPLES, examples)
     for part in (FINISHED, CHECKPOINTS, MODELS):
         (folder / part).mkdir(exist_ok=True)
     for part in (".", FINISHED, CHECKPOINTS, MODELS):
@@ -141,7 +140,7 @@ def complete(folder: Path, manifest: Manifest, results: Results) -> None:
     """The manifest comes last. Until it says so, no reader takes the tables."""
     for table in TABLES:
         files.write_whole(folder / f"{table}.parquet", getattr(results, table).to_parquet(index=False))
-    files.write_whole(folder / "runs.csv", _as_text(results.runs).to_csv(index=False).encode())
+    files.write_whole(folder / "runs.csv", as_csv(results.runs).encode())
     _write_manifest(folder, manifest | {"complete": True})
     tidy(folder)
 
@@ -153,9 +152,3 @@ def tidy(folder: Path) -> None:
 def _write_manifest(folder: Path, manifest: Manifest) -> None:
     indent = 1 if len(manifest["cells"]) < 1000 else None
     files.write_whole(folder / MANIFEST, json.dumps(manifest, indent=indent).encode())
-
-
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """A name that a spreadsheet would run as a formula gets the apostrophe that marks text."""
-    text = table.columns.difference(table.select_dtypes(["number", "bool"]).columns)
-    return table.assign(**{name: table[name].replace(r"^(\s*[=+\-@])", r"'\1", regex=True) for name in text})

@@ -14,11 +14,12 @@ import jax
 import numpy as np
 
 from jaxcl import leaves
+from jaxcl.cells import Cell, swept_columns
 from jaxcl.engine import testing, training
-from jaxcl.engine.groups import Group, Setup
+from jaxcl.engine.groups import Group
+from jaxcl.engine.setups import Setup
 from jaxcl.errors import differences
-from jaxcl.experiment import Cell, swept_columns
-from jaxcl.options import as_json, holds_user_code
+from jaxcl.recording import as_json, holds_user_code
 
 PACKAGES = ("jaxcl", "jax", "jaxlib", "flax", "optax", "numpy")
 IN_WORDS = {

@@ -14,19 +14,20 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from jaxcl import files
+from jaxcl.cells import Cell
 from jaxcl.engine import devices
 from jaxcl.engine.groups import make_groups
 from jaxcl.engine.runner import Runner
-from jaxcl.errors import InputError, located
-from jaxcl.experiment import Cell, Experiment, swept_columns
-from jaxcl.options import as_json
+from jaxcl.errors import InputError
+from jaxcl.experiment import Experiment
 from jaxcl.results import store
 from jaxcl.results.results import Results
-from jaxcl.streams.card import make_card
 from jaxcl.sweeps import folder as folders
 from jaxcl.sweeps.hosts import Hosts
-from jaxcl.sweeps.identity import describe_cells, digest, environment
+from jaxcl.sweeps.identity import digest
 from jaxcl.sweeps.journals import InMemory, OnDisk
+from jaxcl.sweeps.live import Broadcast, Listener
+from jaxcl.sweeps.manifest import examples, manifest_of
 
 log = logging.getLogger("jaxcl")
 
@@ -39,26 +40,27 @@ class Job:
         self.groups = make_groups([cell.setup for cell in cells])
         for group in self.groups:
             devices.check_least_need(group, devices.workers()[0])
-        self.manifest = json.loads(json.dumps(_manifest(experiment, cells, stored) | notes))
+        self.manifest = json.loads(json.dumps(manifest_of(experiment, cells, stored) | notes))
 
-    def run(self, folder: Path | None, hosts: Hosts, *, progress: bool) -> Results:
+    def run(
+        self, folder: Path | None, hosts: Hosts, *, progress: bool, listener: Listener | None = None
+    ) -> Results:
         """`folder` is checked and locked."""
         if folder is None:
             journal = InMemory(self.cells, self.manifest, self.experiment.storage)
-            self._train(journal, hosts, progress)
-            return store.gathered(self.manifest | {"complete": True}, journal.records, journal.open_model)
+            self._train(journal, hosts, progress, listener)
+            results = store.gathered(self.manifest | {"complete": True}, journal.records, journal.open_model)
+            return dataclasses.replace(results, open_examples=lambda: examples(self.experiment))
         journal = OnDisk(self.cells, self.manifest, self.experiment.storage, folder, hosts)
-        if (
-            len(set(hosts.from_each(digest([self.manifest["environment"], store.run_keys(self.manifest)]))))
-            > 1
-        ):
+        ours = digest([self.manifest["environment"], store.run_keys(self.manifest)])
+        if len(set(hosts.from_each(ours))) > 1:
             raise InputError(
                 "The hosts differ in their settings, data, code or versions. "
                 "Give all the same, or run each with --hosts 1."
             )
         if hosts.from_leader(lambda: self._begin(folder, progress)):
             with _resumable(folder):
-                self._train(journal, hosts, progress)
+                self._train(journal, hosts, progress, listener)
                 hosts.from_each(True)
                 hosts.from_leader(lambda: self._complete(folder))
         keys, stored = store.run_keys(self.manifest), store.load(folder)
@@ -74,10 +76,10 @@ class Job:
                     if progress:
                         log.warning(f"{folder} holds these results already, so nothing was run.")
                     return False
-            folders.begin(folder, self.manifest)
+            folders.begin(folder, self.manifest, examples(self.experiment))
         return True
 
-    def _train(self, journal: InMemory, hosts: Hosts, progress: bool) -> None:
+    def _train(self, journal: InMemory, hosts: Hosts, progress: bool, listener: Listener | None) -> None:
         chunks = journal.chunks(self.groups)
         total, left = len(self.cells) * len(self.experiment.seeds), sum(len(chunk.runs) for chunk in chunks)
         if progress and hosts.leads and left < total:
@@ -101,7 +103,7 @@ class Job:
                 bar.advance(task, share * hosts.count)
                 hosts.follow_any_stop()
 
-            journal.advance = advance
+            journal.advance, journal.broadcast = advance, Broadcast(listener) if listener else None
             Runner(journal).run(chunks)
 
     def _complete(self, folder: Path) -> None:
@@ -132,37 +134,3 @@ def _resumable(folder: Path) -> Iterator[None]:
     finally:
         if may_listen:
             signal.signal(signal.SIGTERM, signal.SIG_DFL if earlier is None else earlier)
-
-
-def cards(experiment: Experiment) -> list[dict[str, Any]]:
-    """The card of each variant of each scenario, for the first seed and the first method's pace."""
-    found = []
-    for name, planner, chosen in experiment.planners:
-        with located(f"scenarios.{name}"):
-            plan = planner.plan(experiment.first_pace, False, experiment.seeds[0])
-        swept = {path[-1]: value for path, value in chosen.items()}
-        found.append({"scenario": name, "swept": swept, "seed": experiment.seeds[0]} | make_card(plan))
-    return found
-
-
-def _manifest(experiment: Experiment, cells: Sequence[Cell], stored: bool) -> store.Manifest:
-    methods = {
-        name: method.replace(train=experiment.train_of(method)) for name, method in experiment.methods.items()
-    }
-    sections = {
-        name: getattr(experiment, name)
-        for name in ("seeds", "data", "scenarios", "model", "evaluation", "tuning")
-    }
-    return {
-        "format_version": store.FORMAT_VERSION,
-        "scored_on": "validation" if experiment.parent else "test",
-        "config": as_json(sections | {"methods": methods}),
-        "data_fingerprints": [catalog.dataset.fingerprint for catalog, _ in experiment.catalogs if catalog],
-        "environment": environment(),
-        "cards": cards(experiment),
-        "swept": list(dict.fromkeys(swept_columns(cells).values())),
-        "seeds": experiment.seeds,
-        "cells": describe_cells(
-            cells, experiment.tuning.validation if experiment.parent else None, with_code=stored
-        ),
-    }

@@ -8,25 +8,29 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxcl import files, leaves
+from jaxcl.cells import Cell
 from jaxcl.control import uncompiled
 from jaxcl.engine import devices
-from jaxcl.engine.chunk import Snapshot
-from jaxcl.engine.groups import Group, Run, Setup
+from jaxcl.engine.groups import Group
 from jaxcl.engine.runner import Chunk, cut
+from jaxcl.engine.setups import Run, Setup
 from jaxcl.engine.trace import Trace
+from jaxcl.engine.watcher import META_TRAINING, Snapshot
 from jaxcl.errors import InputError
-from jaxcl.experiment import Cell
 from jaxcl.results import store
 from jaxcl.results.assemble import Record
 from jaxcl.results.record import make_record
+from jaxcl.settings import Storage
 from jaxcl.stepping import portable
 from jaxcl.streams.reader import Source
 from jaxcl.sweeps.checkpoints import Checkpoints, Saved
 from jaxcl.sweeps.folder import writing_to
 from jaxcl.sweeps.hosts import Hosts
 from jaxcl.sweeps.identity import digest
-from jaxcl.sweeps.settings import Storage
+from jaxcl.sweeps.live import Broadcast
 
 MODEL_BYTES_IN_MEMORY = 2**29
 PLAN = "plan.json.gz"
@@ -39,6 +43,7 @@ class InMemory:
 
     seconds_between_saves = math.inf
     advance: Callable[[float], None]
+    broadcast: Broadcast | None = None
 
     def __init__(self, cells: Sequence[Cell], manifest: store.Manifest, storage: Storage) -> None:
         self.manifest, self.storage = manifest, storage
@@ -60,6 +65,12 @@ class InMemory:
 
     def restore(self, chunk: Chunk) -> Snapshot | None:
         return None
+
+    def report(self, chunk: Chunk, traces: Sequence[Trace], done: np.ndarray) -> None:
+        if self.broadcast:
+            for (setup, seed), trace, steps in zip(chunk.runs, traces, done, strict=False):
+                cell = self.cells[setup][1]
+                self.broadcast.tell(store.run_key(cell, seed), store.run_names(cell, seed), trace, steps)
 
     def save(self, chunk: Chunk, snapshot: Callable[[], Snapshot]) -> None:
         pass
@@ -129,7 +140,8 @@ class OnDisk(InMemory):
         saved = self.checkpoints.latest(self.keys(chunk.runs))
         try:
             if saved and chunk.group.carry_shapes:
-                leaves.filled(chunk.group.carry_shapes, saved.of([0]).carry)
+                shapes = chunk.group.meta_shapes if saved.pause == META_TRAINING else chunk.group.carry_shapes
+                leaves.filled(shapes, saved.of([0]).carry)
         except ValueError:
             log.warning(
                 f"{len(chunk.runs)} runs start again: their checkpoint does not fit the grown experiment."

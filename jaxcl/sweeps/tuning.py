@@ -5,14 +5,15 @@ from typing import Any
 
 import pandas as pd
 
+from jaxcl.cells import Cell, swept_columns
 from jaxcl.errors import InputError
-from jaxcl.experiment import Cell, swept_columns
 from jaxcl.results.results import Results
 
 # The first of these that the trials have is the score, with its sign.
 SCORES = {
-    "final": {"final_accuracy": 1, "final_rmse": -1},
-    "cumulative": {"anytime_current_loss": -1, "online_loss": -1},
+    "final": {"final_reward": 1, "final_accuracy": 1, "final_rmse": -1},
+    # Tests are greedy, and would leave out what exploring costs.
+    "cumulative": {"regret": -1, "anytime_current_loss": -1, "online_loss": -1},
 }
 
 

@@ -35,6 +35,7 @@ class Draft:
     """The classes in the order in which they first come, where that is designed."""
     relabelled: bool = False
     label_noise: float = 0.0
+    bandit: bool = False
 
     def select(self, stage: np.ndarray, member: np.ndarray | bool = True) -> None:
         self.selectors.append(stage)

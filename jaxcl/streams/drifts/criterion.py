@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from jaxcl.errors import InputError, unknown
-from jaxcl.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Criterion
+from jaxcl.losses import BANDIT_CRITERIA, CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Criterion
 from jaxcl.streams.contexts import plain_criterion
 from jaxcl.streams.drifts.base import Draft, Drift, Stages, membership, share_out
 from jaxcl.streams.material import Catalog
@@ -20,7 +20,8 @@ class CriterionDrift(Drift):
     label_weights: tuple[tuple[NonNegativeFloat, ...], ...] | None = None
     """Instead, each task's weights for the sorted labels, used as given."""
     losses: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """Taken in turn: cross_entropy, brier or hinge; for regression squared, absolute or huber."""
+    """Taken in turn: cross_entropy, brier or hinge; for regression squared, absolute or huber; under reward
+    feedback explore or exploit."""
 
     def check(self) -> None:
         if self.emphasis and self.label_weights is not None:
@@ -32,10 +33,11 @@ class CriterionDrift(Drift):
     def apply(self, draft: Draft, stages: Stages, rng: np.random.Generator) -> None:
         scale, mix = plain_criterion(stages.count, len(draft.names or [0]))
         known = list(REGRESSION_LOSSES if draft.names is None else CLASSIFICATION_LOSSES)
+        known = list(BANDIT_CRITERIA) if draft.bandit else known
         if losses := self.losses or (known[: stages.count] if draft.names is None else None):
             for name in set(losses) - set(known):
                 raise unknown("loss", name, known)
-            mix = np.eye(len(known))[stages.in_turn("losses", [known.index(name) for name in losses])]
+            mix = np.eye(mix.shape[1])[stages.in_turn("losses", [known.index(name) for name in losses])]
         if self.emphasis or self.label_weights is not None or not losses:
             scale = self._weights(len(self._labelled(draft.names)), stages, rng)
         draft.change("criterion", Criterion(scale[stages.of], mix[stages.of]))

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from jaxcl.errors import InputError
-from jaxcl.options import Options, sweeps_in
+from jaxcl.options import Options
+from jaxcl.variants import sweeps_in
 
 # Above any seed that `seeds = COUNT` can name.
 FIRST_TUNING_SEED = 1_000_000
