@@ -115,9 +115,8 @@ def main() -> None:
         for workload, job in zip(chosen, jobs, strict=True):
             print(workload.name, file=sys.stderr)
             outcome = contest(workload, job, sides, arguments.repeats or (1 if on_gpu else 3), extras)
-            others = ["Avalanche"] * (not arguments.no_avalanche) + ["River"] * (
-                workload.data == "electricity"
-            )
+            others = ["Avalanche"] * (workload.in_avalanche and not arguments.no_avalanche)
+            others += ["River"] * (workload.data == "electricity")
             for name in [] if on_gpu else others:
                 with started(peers, name.lower(), **KEEP_FREED_MEMORY) as side:
                     outcome.peers[name] = side(job)

@@ -33,6 +33,7 @@ class Workload:
     """So many training and test images, in place of all."""
     colour: bool = False
     """Pads the images to 32×32 and repeats them over three channels."""
+    in_avalanche: bool = True
 
     def job(self, source: str, folder: Path, device: str) -> Job:
         arrays = str(folder / f"{self.data}-{self.rows}-{self.colour}.npz")
@@ -98,6 +99,9 @@ EWC, SI = {"kind": "ewc", "strength": 3.0}, {"kind": "si", "strength": 0.1, "dam
 ADAM = sgd(128, 0.001) | {"optimizer": "adam"}
 PERMUTED, ROTATED = {"kind": "permuted", "tasks": 20}, {"kind": "rotated", "tasks": 20, "angles": "random"}
 RECORDED = {"kind": "recorded", "tasks": 1}
+BANDIT = ONE_PASS | {"feedback": "reward"}
+CHAIN = {"kind": "relabelled", "tasks": 20, "pattern": "markov", "stay": 0.98, "length": 3000}
+META = FINETUNE | {"meta": {"updates": 100, "episodes": 4, "horizon": 10}}
 TASK_IL, ONLINE = "task_il_accuracy", "online_accuracy"
 
 # fmt: off
@@ -123,5 +127,11 @@ WORKLOADS = (
              ONLINE, rows=(800, 1000), colour=True),
     Workload("EWC grid 8×8×4, 100-100, 32", SPLIT, EWC | {"strength": eight_from(0.01, 3)}, mlp(100, 100),
              sgd(32, eight_from(0.003, 0.03)), (4, 4), (mlp(64, 48), 50), TASK_IL, rows=(6000, 1000)),
+    Workload("ε-greedy 100-100, 32", BANDIT, {"kind": "epsilon_greedy"}, mlp(100, 100), sgd(32), (16, 256),
+             (mlp(150, 60), 20), ONLINE, in_avalanche=False),
+    Workload("Meta-trained start 100, 10", CHAIN | {"length": 300, "support": 200}, META, mlp(100), sgd(10),
+             (4, 64), (mlp(60, 40), 16), ONLINE, in_avalanche=False),
+    Workload("Continual-MAML 100, 10", CHAIN, {"kind": "continual_maml"}, mlp(100), sgd(10), (8, 256),
+             (mlp(60, 40), 16), ONLINE, in_avalanche=False),
 )
 # fmt: on

@@ -64,11 +64,12 @@ def soft_error(student, teacher, among):
     return 2 * (q - p) / len(q)
 
 
-@pytest.mark.parametrize("form", ["plain", "all outputs, balanced", "heads"])
+@pytest.mark.parametrize("form", ["plain", "all outputs, balanced", "heads", "old_tasks"])
 def test_lwf_distils_the_last_task_s_model_on_the_new_inputs(form):
     options = {"distilled": "all", "balance": "tasks"} if "all" in form else {}
     tasks, heads = [[0, 1], [2, 3], [4, 5]], form == "heads"
-    stepper, twin = pair([jaxcl.LwF(strength=1.5, **options), *[jaxcl.MultiHead()] * heads], 6, tasks)
+    lwf = jaxcl.LwF(strength=1.5, **options or {"balance": form if form == "old_tasks" else "rows"})
+    stepper, twin = pair([lwf, *[jaxcl.MultiHead()] * heads], 6, tasks)
     own = [np.isin(range(6), labels) for labels in tasks]
     for task, (x, y) in enumerate(batches(*tasks)):
         teacher, share = twin.copy(), 1 / (task + 1)
@@ -77,7 +78,12 @@ def test_lwf_distils_the_last_task_s_model_on_the_new_inputs(form):
             terms = [(share if options else 1, twin.gradient(x, y, own[task] if heads else True))]
             for among in old:
                 error = soft_error(twin.logits(x), teacher.logits(x), among)
-                terms.append((1.5 * (1 - share if options else 1) / len(old), twin.backward(x, error)))
+                terms.append(
+                    (
+                        1.5 * (1 - share if options else task if form == "old_tasks" else 1) / len(old),
+                        twin.backward(x, error),
+                    )
+                )
             stepper.step(x, y, task, fresh=fresh)
             assert_close(stepper.state.params, twin.descend(*terms).theta)
         stepper.end_task()

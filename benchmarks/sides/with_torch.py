@@ -9,9 +9,18 @@ import numpy as np
 import torch
 import torch._inductor.compile_fx  # Imported before the forks, which would each spend seconds on it.
 from job import Job, Timing, now, peak_bytes, serve
+from torch_adaptive import BanditStack, ContinualMAMLStack, RelabelledStack
 from torch_convolutions import ConvolutionalStack
 from torch_mlp import MLPStack
 from torch_online import OnlineStack
+
+# By the kind of method, or else of scenario.
+SPECIAL = {
+    "epsilon_greedy": BanditStack,
+    "continual_maml": ContinualMAMLStack,
+    "relabelled": RelabelledStack,
+    "recorded": OnlineStack,
+}
 
 
 def work(job: Job, rank: int, ready: Barrier) -> tuple[float, float, float, int, list[float]]:
@@ -20,8 +29,8 @@ def work(job: Job, rank: int, ready: Barrier) -> tuple[float, float, float, int,
     torch.set_float32_matmul_precision("high" if job.device == "cuda" else "highest")
     torch.backends.cudnn.benchmark = True
     arrays = {name: torch.from_numpy(array).to(job.device) for name, array in np.load(job.arrays).items()}
-    kind = MLPStack if job.model["kind"] == "mlp" else ConvolutionalStack
-    kind = OnlineStack if job.scenario["kind"] == "recorded" else kind
+    usual = MLPStack if job.model["kind"] == "mlp" else ConvolutionalStack
+    kind = SPECIAL.get(job.method["kind"]) or SPECIAL.get(job.scenario["kind"], usual)
     rounds = [job.settings[at : at + job.stack] for at in range(0, len(job.settings), job.stack)]
     with torch.device(job.device) if job.device != "cpu" else contextlib.nullcontext():
         torch.manual_seed(rank)

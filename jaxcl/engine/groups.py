@@ -92,7 +92,8 @@ class Group:
         lanes, zero = self.lanes(self.runs[:1], [self.runs[0][0].sample]), np.int32(0)
         carry = meta_training.start.eval_shape(lanes, self.carry_shapes)
         try:
-            arguments = (self.program, lanes, self.supports(self.runs[:1]), meta.source, carry, zero, zero)
+            settings = lanes._replace(stream=None)  # type: ignore[arg-type]
+            arguments = (self.program, settings, self.supports(self.runs[:1]), meta.source, carry, zero, zero)
             meta_training.train_segment.eval_shape(*arguments)
         except ValueError as error:
             if "reverse-mode" not in str(error).lower():

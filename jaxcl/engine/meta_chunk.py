@@ -33,6 +33,8 @@ def meta_train(
     """Gives the carry with which the lanes begin their own streams."""
     assert group.meta
     meta, program = group.meta.settings, group.program
+    # Without their own streams, whose shapes vary, the lanes need this slow compilation only once.
+    settings = lanes._replace(stream=None)  # type: ignore[arg-type]
     support_source = source._replace(order=jax.device_put(group.meta.source.order, device))
     carry, done = meta_training.start(lanes, untrained), 0
     if saved:
@@ -41,7 +43,13 @@ def meta_train(
     for first in range(done, meta.updates, length):
         stop = min(first + length, meta.updates)
         carry, cost = meta_training.train_segment(
-            program, lanes, supports, support_source, carry, np.int32(first), np.int32(stop)
+            program,
+            settings,
+            supports,
+            support_source,
+            carry,
+            np.int32(first),
+            np.int32(stop),
         )
         for trace, own in zip(traces, np.asarray(cost), strict=False):
             trace.add_cost(dict(zip(COUNTS, own, strict=True)))

@@ -1,7 +1,7 @@
 """Learning without forgetting."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -50,8 +50,8 @@ class LwF(Strategy):
 
         # The layers before the heads do not depend on the task, so they run once for all.
         each = jax.vmap(as_task)(jnp.arange(len(state.taught), dtype=jnp.int32), state.taught)
-        share = {"rows": 1, "tasks": 1 - new_share(view), "old_tasks": view.boundaries}[self.balance]
-        return self.strength * share * masked_mean(each, state.taught.any(1))
+        shares: dict[str, Any] = {"rows": 1, "tasks": 1 - new_share(view), "old_tasks": view.boundaries}
+        return self.strength * shares[self.balance] * masked_mean(each, state.taught.any(1))
 
     def end_task(self, state: Teacher, view: View, past: Past) -> Teacher:
         return state.renewed(view, past)

@@ -48,12 +48,15 @@ _SPELLINGS = {
 class Measure:
     name: str
     in_percent: bool
+    typical: float
+    """The size by which a column gets its number of decimals."""
 
     @classmethod
     def of(cls, name: str, runs: pd.DataFrame) -> "Measure":
         """A metric of these runs, or a score of their tests."""
         classifies = has(runs, "final_accuracy") or has(runs, "online_accuracy")
-        return cls(name, name.endswith("accuracy") or (name in _CHANGES and classifies))
+        typical = runs[name].abs().median() if has(runs, name) else 0
+        return cls(name, name.endswith("accuracy") or (name in _CHANGES and classifies), typical)
 
     @property
     def title(self) -> str:
@@ -75,11 +78,19 @@ class Measure:
         if pd.isna(mean):
             return ""
         size = max(abs(mean), 0 if pd.isna(error) else error)
-        form = ".3g"
-        if self.in_percent or size == 0 or 1e-4 <= size < 1e7:
-            form = f".{1 if self.in_percent or not size else max(2 - math.floor(math.log10(size)), 0)}f"
+        form = ".1f" if self.in_percent else ".3g"
+        if (
+            not self.in_percent
+            and size < 1e7
+            and (decimals := max(_decimals(self.typical, 3), _decimals(size, 2))) < 7
+        ):
+            form = f".{decimals}f"
         text = f"{mean * self.scale:z{form}}"
         return text if pd.isna(error) else f"{text} ± {error * self.scale:{form}}"
+
+
+def _decimals(size: float, digits: int) -> int:
+    return max(digits - 1 - math.floor(math.log10(size)), 0) if 0 < size < math.inf else 0
 
 
 def has(table: pd.DataFrame, column: str) -> bool:
