@@ -46,4 +46,11 @@ def swept_columns(cells: Sequence[Cell]) -> dict[tuple[str, ...], str]:
 
 def short_name(path: tuple[str, ...]) -> str:
     name = next(part for part in reversed(path) if not part.isdigit())
-    return f"{path[0]}_kind" if name in ("parts", "drifts", "model") else name
+    is_kind = name in ("parts", "drifts", "model")
+    if in_support(path):
+        return f"support_{'kind' if is_kind else name}"
+    return f"{path[0]}_kind" if is_kind else name
+
+
+def in_support(path: tuple[str, ...]) -> bool:
+    return path[:2] == ("scenario", "support") and len(path) > 2

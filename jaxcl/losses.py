@@ -40,7 +40,7 @@ class PolicyObjective(NamedTuple):
     def losses(self, logits: Array, action: Array) -> Array:
         log_policy = jax.nn.log_softmax(logits)
         taken = at_label(log_policy, action)
-        # 1 on the policy's own rows. It fades those that the policy has since turned away from.
+        # 1 for a fresh draw from the policy. It fades rows that the policy has since turned away from.
         ratio = jax.lax.stop_gradient(jnp.minimum(jnp.exp(taken) / jnp.maximum(self.chance, 1e-30), 1))
         entropy = -(jnp.exp(log_policy) * jnp.where(logits > MASKED_LOGIT, log_policy, 0)).sum(-1)
         return -ratio * (self.reward - self.baseline) * taken - self.entropy * entropy

@@ -143,6 +143,10 @@ class Options(pydantic.BaseModel):
         """A validated copy with some options changed."""
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | options)
 
+    def recorded(self) -> dict[str, Any]:
+        """The options as results record them, which must tell apart all that behave differently."""
+        return dict(self)
+
     @pydantic.field_validator("*", mode="wrap")
     @classmethod
     def _validate_each(cls, value: Any, validate: Callable[[Any], Any]) -> Any:

@@ -25,6 +25,7 @@ from jaxcl.engine.stopwatch import Compiler, EnoughError, Stopwatch, Tracer
 from jaxcl.engine.trace import Trace
 from jaxcl.engine.watcher import Watcher
 from jaxcl.experiment import Experiment
+from jaxcl.learners.bandit import Policy
 from jaxcl.learners.baselines import Finetune
 from jaxcl.learners.method import Method
 from jaxcl.results.assemble import COST_COLUMNS
@@ -60,7 +61,9 @@ def profile_of(experiment: Experiment, trace: Path | None, *, progress: bool) ->
 
 
 def _is_finetuning(method: Method) -> bool:
-    return not method.detector and all(type(part) is Finetune for part in method.parts)
+    """Under reward feedback even that needs a policy."""
+    plain = all(type(part) is Finetune or isinstance(part, Policy) for part in method.parts)
+    return plain and not method.detector and not method.meta
 
 
 def _with_finetuning(experiment: Experiment) -> Experiment:
@@ -69,7 +72,8 @@ def _with_finetuning(experiment: Experiment) -> Experiment:
     name = "finetune"
     while name in experiment.methods:
         name = f"plain {name}"
-    return dataclasses.replace(experiment, methods={name: Method(Finetune()), **experiment.methods})
+    plain = Method(Finetune(), *experiment.cells[0].parts.policies)
+    return dataclasses.replace(experiment, methods={name: plain, **experiment.methods})
 
 
 def _distinct(cells: list[Cell]) -> dict[Cell, Group]:
@@ -129,4 +133,4 @@ def _measure(cell: Cell, group: Group, trace: Path | None) -> dict[str, float]:
         with contextlib.suppress(EnoughError), contextlib.ExitStack() as recording:
             run(busy[0], Tracer(setup, trace, recording))
     times = pd.DataFrame(readings).mean() / (width * len(busy))
-    return measured | dict(times) | {name: float(total) for name, total in traces[0].cost.items()}
+    return measured | dict(times) | {name: float(traces[0].cost[name]) for name in COST_COLUMNS}

@@ -12,7 +12,7 @@ from jaxcl.options import Options, Sweep, Tune, parts_of
 def as_json(value: Any) -> Any:
     """Settings as plain data, defaults included. A user's own object is recorded by its name."""
     if isinstance(value, Options):
-        return {"kind": _name(type(value))} | {name: as_json(part) for name, part in value}
+        return {"kind": _name(type(value))} | as_json(value.recorded())
     if isinstance(value, Sweep):
         return {(value.scale or "tune") if isinstance(value, Tune) else "sweep": as_json(value.values)}
     if isinstance(value, dict):

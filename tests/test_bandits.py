@@ -10,6 +10,8 @@ from scipy import stats
 from support import assert_close, blobs, config, flat, simulate
 
 import jaxcl
+from jaxcl.build import build_experiment
+from jaxcl.engine.groups import make_groups
 from jaxcl.losses import PolicyObjective
 
 REWARD = {"feedback": "reward"}
@@ -154,3 +156,10 @@ def test_mistakes_are_named(scenario, method, message):
     data = {"data": None} if scenario.get("kind") == "regression_teacher" else {}
     with pytest.raises(jaxcl.InputError, match=message):
         jaxcl.run(config(scenario, method, **data))
+
+
+def test_a_detector_gives_a_policy_s_strategy_its_boundaries():
+    method = {"kind": ["epsilon_greedy", "ewc"], "detector": "adwin"}
+    cells = build_experiment(config(REWARD | {"annotation": "none"}, method)).cells
+    state = make_groups([cells[0].setup])[0].carry_shapes.state
+    assert state.sample is None and state.learner.sample is not None

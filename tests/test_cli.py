@@ -137,5 +137,5 @@ def test_split_mnist_lands_near_the_published_figures(tmp_path):
 def test_debug_mode_stores_nothing(cli, tmp_path):
     settings = ["--set", "seeds=1", "--set", "train.steps=1", "--set", 'methods.all={kind="finetune"}']
     status, out, _ = cli("run", "in/c.toml", "--debug", *settings, "--set", "evaluation.rows=0")
-    assert status == 0 and "one seed" in out and not (tmp_path / "results").exists()
+    assert status == 0 and "One seed" in out and not (tmp_path / "results").exists()
     assert "stores nothing" in cli("run", "in/c.toml", "--debug", "--out", "o")[2]

@@ -12,7 +12,9 @@ from jax import lax
 from support import assert_close, blobs, config, simulate
 
 import jaxcl
+from jaxcl.build import build_experiment
 from jaxcl.engine.metering import metered
+from jaxcl.profiling import _with_finetuning
 
 # Three tasks of 64 examples in batches of 8, so that no row is padding.
 EVEN, ROWS, STEPS = blobs(sizes=(32,) * 6, shape=(50,)), 192, 24
@@ -106,7 +108,31 @@ def test_a_profile_has_the_counts_of_a_run_and_ratios_to_fine_tuning(tmp_path):
     parts = ewc[["step_seconds", "boundary_seconds", "test_seconds"]] @ np.array([STEPS, 3, 4])
     assert ewc["run_seconds"] == pytest.approx(parts) and ewc["peak_bytes"] > ewc["state_bytes"]
 
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["0_s_finetune", "1_s_a_b"]
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["0_s_finetune", "1_s_a_.._b"]
     recorded = next(tmp_path.glob("1_*/**/*.xplane.pb")).read_bytes()
     assert b"EWC.end_task" in recorded and b"penalty" in recorded
     assert b"train_segment" in gzip.decompress(next(tmp_path.glob("1_*/**/perfetto*.gz")).read_bytes())
+
+
+def test_a_loop_that_was_mapped_first_stops_for_each_entry_and_counts_the_longest():
+    def doubled(x):
+        return jax.lax.while_loop(lambda x: x < 8, lambda x: 2 * x, x)
+
+    values, cost = metered(lambda: jax.vmap(doubled)(jax.numpy.array([1.0, 5.0])))
+    assert values.tolist() == [8, 10] and cost[0] == 3 * 2
+
+
+@pytest.mark.parametrize(
+    ("scenario", "method", "parts"),
+    [
+        (
+            {"feedback": "reward"},
+            {"kind": ["epsilon_greedy", "replay"]},
+            (jaxcl.Finetune(), jaxcl.EpsilonGreedy()),
+        ),
+        ({"kind": "relabelled", "support": 5}, {"kind": "finetune", "meta": {}}, (jaxcl.Finetune(),)),
+    ],
+)
+def test_the_baseline_of_a_profile_has_a_policy_if_it_must_and_no_meta_training(scenario, method, parts):
+    baseline, _ = _with_finetuning(build_experiment(config(scenario, method))).cells
+    assert (baseline.method, baseline.parts.parts, baseline.parts.meta) == ("finetune", parts, None)

@@ -30,7 +30,7 @@ def test_a_diverged_run_is_marked_and_disturbs_no_other():
     method = {"kind": ["replay", "ewc"], "strength": jaxcl.Sweep([1e12, 1.0])}
     diverged, sound = simulate(config({}, method))
     assert diverged.group is sound.group
-    assert diverged.run.keys() == {"status", "updates", *COST_COLUMNS}
+    assert diverged.run.keys() == {"status", "updates", "memory_budget", *COST_COLUMNS}
     assert (diverged.run["status"], diverged.run["flops"]) == ("diverged", sound.run["flops"])
     assert np.isnan(diverged.tests["accuracy"]).all()
     assert_close(sound.state, simulate(config({}, method | {"strength": 1.0}))[0].state)
@@ -222,7 +222,7 @@ def test_the_caller_s_jax_settings_reach_the_workers():
 )
 def test_chunks_suit_the_device_and_keep_every_thread_busy(platform, threads, memory, width):
     device = SimpleNamespace(platform=platform, memory_stats=lambda: {"bytes_limit": memory})
-    group = SimpleNamespace(state_bytes=10**4, one_lane_on_cpu=False, working_bytes=10**6)
+    group = SimpleNamespace(state_bytes=10**4, one_lane_on_cpu=False, working_bytes=10**6, held_states=1)
     assert jaxcl.engine.devices.chunk_width(group, 1000, [device] * threads) == width
 
 
@@ -235,14 +235,16 @@ def test_a_folder_with_no_work_in_it_is_free(tmp_path, monkeypatch):
 
 
 def test_several_devices_share_the_work_and_give_the_same_results(tmp_path):
+    meta = {"kind": "finetune", "meta": {"updates": 2, "horizon": 2}}
+    settings = {"scenario": {"kind": "relabelled", "support": 4}, "method": meta, "seeds": 7}
     code = f"""
 import jaxcl, jaxcl.engine.runner as runner, support
 used, run_chunk = set(), runner.run_chunk
 runner.run_chunk = lambda *arguments: used.add(arguments[4].id) or run_chunk(*arguments)
-jaxcl.run(support.config(seeds=7), out={str(tmp_path)!r})
+jaxcl.run(support.config(**{settings}), out={str(tmp_path)!r})
 print(sorted(used))"""
     assert python(code, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu").strip() == "[0, 1, 2]"
-    pd.testing.assert_frame_equal(jaxcl.load(tmp_path).runs, jaxcl.run(config(seeds=7)).runs, rtol=1e-4)
+    pd.testing.assert_frame_equal(jaxcl.load(tmp_path).runs, jaxcl.run(config(**settings)).runs, rtol=1e-4)
 
 
 def test_importing_starts_no_backend_and_changes_no_setting():

@@ -17,6 +17,10 @@ from jaxcl.methods import METHODS
 LANES, EXAMPLES = 13, 211
 IMAGES = blobs(sizes=(23, 31, 17, 40, 26, 38), shape=(8, 8), test=6)
 CASES = {name: {"method": name} for name in METHODS} | {
+    **{
+        name: {"method": name, "scenario": {"feedback": "reward"}}
+        for name in ("epsilon_greedy", "policy_gradient")
+    },
     "cnn": {"model": {"kind": "cnn", "channels": [8, 8]}, "train": {"precision": "bfloat16", "flip": True}},
     "resnet18": {"model": {"kind": "resnet18", "width": 2}},
     "drifts": {"scenario": {"kind": ["rotated", "permuted", "noise"], "intensity": "gradual"}},

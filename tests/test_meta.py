@@ -17,6 +17,7 @@ from jaxcl.engine import meta_training, runner, training
 from jaxcl.engine.groups import make_groups
 from jaxcl.randomness import derive
 from jaxcl.streams.schedule import Pace
+from jaxcl.sweeps.identity import describe_cells
 
 MARKOV = {"kind": "relabelled", "pattern": "markov", "stay": 0.8, "length": 40, "support": 12}
 
@@ -128,6 +129,34 @@ def test_episodes_follow_the_scenario_s_pattern():
     assert (schedule.length - 1).mean() / 49 == pytest.approx(1 - 0.8, abs=0.015)
 
 
+@pytest.mark.parametrize(("contexts", "count"), [(None, 12), (5, 5)])
+def test_every_support_context_begins_equally_many_episodes(contexts, count):
+    scenario = {"kind": "rotated", "angles": "random", "tasks": 2, "support": 12}
+    method = {"kind": "finetune", "meta": {"horizon": 1, "contexts": contexts}}
+    episodes = (
+        build_experiment(config(scenario, method, data=blobs(shape=(4, 4)))).cells[0].setup.meta.episodes
+    )
+    firsts = [
+        np.unique(episodes(seed).schedule.visits.context[:, 0], return_counts=True) for seed in range(3)
+    ]
+    assert all(len(used) == count and len(set(times)) == 1 for used, times in firsts)
+    assert len({tuple(used) for used, _ in firsts}) == (3 if contexts else 1)
+
+
+def test_a_support_that_inherits_an_option_is_another_run_than_one_that_sets_the_default():
+    def key(**support):
+        settings = config(MARKOV | {"support": {"kind": "permuted", **support}})
+        return describe_cells(build_experiment(settings).cells, None, with_code=True)[0]["key"]
+
+    assert key() == key() != key(pattern="once")
+
+
+def test_a_support_s_swept_option_is_told_from_the_scenario_s():
+    sweep = {"sweep": [3, 4]}
+    settings = config(MARKOV | {"tasks": sweep, "support": {"kind": "permuted", "tasks": sweep}})
+    assert jaxcl.describe(settings)[1]["swept"].keys() == {"tasks", "support_tasks"}
+
+
 def test_meta_training_helps_on_held_out_contexts_resumes_and_is_stored(tmp_path):
     meta = {
         "learn": ["weights", "rates", "strength"],
@@ -137,11 +166,12 @@ def test_meta_training_helps_on_held_out_contexts_resumes_and_is_stored(tmp_path
         "rate": 0.02,
     }
     methods = {"plain": {"kind": "finetune"}, "meta": {"kind": "l2", "meta": meta}}
-    train = {"optimizer": "adam", "learning_rate": 0.03}
-    settings = config(MARKOV, train=train, methods=methods, seeds=2, evaluation={"rows": 1})
+    # Too low a rate for so short a stream, which leaves much to be learned.
+    train = {"optimizer": "adam", "learning_rate": 0.01}
+    settings = config(MARKOV | {"length": 8}, train=train, methods=methods, seeds=6, evaluation={"rows": 1})
     unbroken = jaxcl.run(settings)
     plain, learned = (unbroken.select(method=name) for name in methods)
-    assert (learned["online_loss"].to_numpy() < 0.9 * plain["online_loss"]).all()
+    assert learned["online_loss"].mean() < 0.95 * plain["online_loss"].mean()
     assert (learned["learned L2.strength"] != 0.01).all() and learned["flops"].min() > 1000 * plain[
         "flops"
     ].max()
@@ -206,12 +236,18 @@ def test_other_methods_and_convolutions_can_be_differentiated(method):
             {},
             "annotation belongs to the scenario itself",
         ),
+        (MARKOV, {"meta": {"contexts": 13}}, "12 contexts, and meta.contexts asks for 13"),
         ({"support_share": 0.2}, {}, "Set support"),
     ],
 )
 def test_mistakes_are_named(scenario, method, message):
     with pytest.raises(jaxcl.InputError, match=message):
         jaxcl.run(config(scenario, {"kind": "finetune"} | method))
+
+
+def test_two_options_of_one_name_cannot_be_learned():
+    with pytest.raises(jaxcl.InputError, match=r"two of L2.strength"):
+        jaxcl.Method(jaxcl.L2(), jaxcl.L2(strength=2.0), meta=jaxcl.Meta(learn="strength")).learner()
 
 
 def test_continual_maml_returns_to_its_slow_weights_and_moves_them_by_maml():

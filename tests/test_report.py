@@ -19,9 +19,10 @@ from support import ROOT, assert_same_tables, blobs, config, play
 import jaxcl
 from jaxcl import plot
 from jaxcl.build import build_experiment
+from jaxcl.plot import style
 from jaxcl.streams.examples import as_presented
 
-pytestmark = pytest.mark.xdist_group("report")
+pytestmark = [pytest.mark.xdist_group("report"), pytest.mark.filterwarnings("ignore:Glyph")]
 
 ODD = "_<img src=x onerror=alert(1)> $\\bad$ 猫"
 RATES = {"learning_rate": {"sweep": [0.003, 0.1, 1e30]}}
@@ -90,7 +91,7 @@ def test_the_other_figures_show_the_tables_numbers(results):
     ax = drawn(plot.ranking, results, "cumulative_loss")
     points = [each.lines[0].get_xdata()[0] for each in ax.containers]
     np.testing.assert_allclose(points[:3], summary["cumulative_loss"].sort_values())
-    assert ax.get_yticklabels()[-1].get_text() == "plain learning_rate=1e+30 (3 of 3 diverged)"
+    assert ax.get_yticklabels()[-1].get_text() == "plain learning_rate=1e+30 (3 of 3\ndiverged)"
     x, y = drawn(plot.response, results, "learning_rate").containers[0].lines[0].get_data()
     np.testing.assert_allclose([*x, *y], [0.003, 0.1, 1e30, *100 * summary["final_accuracy"][:2], np.nan])
     spent = drawn(plot.cost, results, "memory").containers[1].lines[0].get_xdata()
@@ -116,6 +117,17 @@ def test_no_example_is_kept_without_the_models(tmp_path):
     for function, message in ((plot.examples, "keep_models"), (plot.stability_gap, "evaluation.every")):
         with pytest.raises(jaxcl.InputError, match=message):
             drawn(function, results)
+
+
+def test_a_method_keeps_its_colour_long_names_stay_apart_and_fonts_are_truetype(results, tmp_path):
+    alone, both = (drawn(plot.cumulative, results, method=names) for names in ([ODD], [ODD, "plain"]))
+    assert alone.lines[0].get_color() == drawn(plot.cost, results).containers[1].lines[0].get_color()
+    assert len({line.get_color() for line in both.lines[:3]}) == 3
+    assert len({style.wrapped(f"{'a=1 ' * 20}b={value} {'c=1 ' * 20}") for value in (1, 2)}) == 2
+    plot.save(alone, tmp_path / "new" / "figure.PDF")
+    assert b"/FontFile2" in (pdf := (tmp_path / "new" / "figure.PDF").read_bytes()) and b"/Type3" not in pdf
+    with pytest.raises(jaxcl.InputError, match=r"jaxcl.load\(folder\)"):
+        plot.accuracy(str(tmp_path))
 
 
 @pytest.fixture(scope="module")

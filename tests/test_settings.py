@@ -217,6 +217,22 @@ def test_a_method_with_another_optimiser_does_not_inherit_momentum():
     assert (cells[0].setup.train.momentum, cells[0].setup.train.learning_rate) == (None, 0.1)
 
 
+def test_an_invented_hook_and_an_if_on_a_traced_value_are_named():
+    with pytest.raises(jaxcl.InputError, match=r"after_task is no hook.* end_task"):
+
+        class Invented(jaxcl.Strategy):
+            def after_task(self, state, view, past): ...
+
+    class Branching(jaxcl.Strategy):
+        strength: float = 1.0
+
+        def penalty(self, state, params):
+            return 0.0 if self.strength > 0 else 1.0
+
+    with pytest.raises(jaxcl.InputError, match=r"test_settings.py, line \d+: `return 0.0 if.*jnp.where"):
+        jaxcl.run(config({}, Branching()))
+
+
 def test_mistakes_in_python_objects_are_named():
     with pytest.raises(jaxcl.InputError, match="by name: capacity"):
         jaxcl.Replay(200)

@@ -94,6 +94,12 @@ def test_equal_methods_single_seeds_and_diverged_ones_claim_nothing():
     assert table.rows[2] == ["none", "a", "", "", "0 of 0 (2 left out)", ""]
 
 
+def test_a_list_of_methods_sets_the_order_and_none_selects_what_is_blank():
+    results = results_of({"a": [0.1], "b": [np.nan], "c": [0.3]})
+    assert [row[0] for row in results.table(["final_accuracy"], method=["c", "a"]).rows] == ["c", "a"]
+    assert results.select(final_accuracy=None)["method"].tolist() == ["b"]
+
+
 def test_holm_by_hand():
     np.testing.assert_allclose(
         holm(np.array([0.04, np.nan, 0.01, 0.03, 0.6])), [0.09, np.nan, 0.04, 0.09, 0.6]
@@ -131,15 +137,15 @@ def test_latex_has_booktabs_rules_and_escaped_names():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(tmp_path):
     results = results_of({ODD: [0.2, 0.1], "[b": [0.3, 0.4], "*c": [0.1, 0.1]}, scenarios=(ODD,))
-    results.table().save(tmp_path / "means.tex")
+    results.table().titled(ODD, "tab:a_b").save(tmp_path / "means.tex")
     results.compare().save(tmp_path / "pairs.TEX")
-    page = r"\documentclass{article}\usepackage{booktabs}"
+    page = r"\documentclass{article}\usepackage{booktabs,graphicx}"
     page += r"\begin{document}\input{means}\input{pairs.TEX}\end{document}"
     (tmp_path / "page.tex").write_text(page)
     done = subprocess.run(
         ["pdflatex", "-halt-on-error", "page.tex"], cwd=tmp_path, capture_output=True, input=b""
     )
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(

@@ -122,11 +122,14 @@ def test_a_regression_s_model_gives_values_and_keeps_its_criterion():
 
 
 def test_a_user_s_code_is_asked_for_and_never_imported(tmp_path):
-    live = jaxcl.run(config({}, PathIntegral()), out=tmp_path).model(0)
+    live = jaxcl.run(config({}, PathIntegral(strength=2.0)), out=tmp_path).model(0)
     with pytest.raises(jaxcl.InputError, match=r"your own .*PathIntegral"):
         jaxcl.load(tmp_path).model(0)
-    assert_close(jaxcl.load(tmp_path).model(0, own={"method": PathIntegral()}).state, live.state, 0)
-    with pytest.raises(jaxcl.InputError, match=r"strength was 1.0 and is now 0.5"):
+    for given in (PathIntegral, PathIntegral(strength=2.0)):
+        model = jaxcl.load(tmp_path).model(0, own={"method": given})
+        assert_close(model.state, live.state, 0)
+        assert model.method.parts[0].strength == 2 and model.labels == tuple(range(6))
+    with pytest.raises(jaxcl.InputError, match=r"strength was 2.0 and is now 0.5"):
         jaxcl.load(tmp_path).model(0, own={"method": PathIntegral(strength=0.5)})
 
 

@@ -3,12 +3,15 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from support import assert_same_tables, blobs, config, held_out, play, started_runs
 
 import jaxcl
 from jaxcl.build import build_experiment
+from jaxcl.cells import swept_columns
+from jaxcl.sweeps.tuning import winners
 from jaxcl.variants import variants
 
 
@@ -177,3 +180,14 @@ def test_random_candidates_are_lanes_of_one_program():
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(jaxcl.InputError, match=message):
         jaxcl.run(settings)
+
+
+def test_a_winner_goes_by_its_column_in_the_results_even_if_the_trials_have_a_shorter_one():
+    both = [jaxcl.L2(strength=jaxcl.Sweep([0.1])), jaxcl.SI(strength=jaxcl.Sweep([0.1]))]
+    methods = {"tuned": jaxcl.L2(strength=jaxcl.Tune([0.1, 1.0])), "both": both}
+    experiment = build_experiment(config(methods=methods, tuning={"seeds": 1}))
+    trials = SimpleNamespace(
+        runs=pd.DataFrame({"status": "ok", "final_accuracy": [0.2, 0.3], "final_loss": 1})
+    )
+    cells, (account,) = winners(experiment.cells, experiment.trials.tuned_cells, trials, "final")
+    assert account["winner"] == {swept_columns(cells)["method", "parts", "0", "strength"]: 1.0}

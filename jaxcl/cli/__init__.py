@@ -186,7 +186,6 @@ def _experiment(config: str, overrides: list[str] | None) -> "Experiment":
 
 
 def _as_plain_text(record: logging.LogRecord) -> bool:
-
     record.msg = printable(record.msg)
     return True
 
@@ -196,6 +195,8 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # On Intel CPUs XLA logs a harmless error for each program that it loads from the disk cache.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Or else Abseil, which Orbax logs through, sets a format that has prefixes.
+    logging.basicConfig(format="%(message)s")
     logging.getLogger("jaxcl").addFilter(_as_plain_text)
     try:
         app(prog_name="jaxcl")

@@ -1,9 +1,12 @@
 """Which runs share a program, and how they are stacked into lanes."""
 
+import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -26,6 +29,19 @@ from jaxcl.streams.stream import Stream
 SHARE_PROGRAM_BELOW = 10**9
 MOST_TESTS_AT_ONCE, WAITING_TESTS_BYTES = 8, 2**24
 FACTORISATION = re.compile(r"= (cholesky|eigh?|geq\w+|householder_product|lu|qr|schur|svd|tri\w+_solve)\b")
+
+
+@contextlib.contextmanager
+def _explaining_traced_values() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.ConcretizationTypeError as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [each for each in frames if not each.filename.startswith(str(Path(jax.__file__).parent))][-1]
+        raise InputError(
+            f"{own.filename}, line {own.lineno}: `{own.line}` needs a plain value, but float options, state "
+            "and rows are traced arrays. Use jnp.where in place of if, or make the option an int or bool."
+        ) from error
 
 
 class Group:
@@ -107,6 +123,7 @@ class Group:
         contexts = stream.contexts._replace(changes=stream.contexts.changes.filled_like(self._changes))
         return dataclasses.replace(stream, form=self._form, contexts=contexts)
 
+    @_explaining_traced_values()
     def _rehearse(self) -> tuple[Carry, bool]:
         """Traces one lane, so that a mistake shows before anything compiles.
 

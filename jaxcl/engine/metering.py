@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import source_info_util
 
-from jaxcl.control import Carried, uncompiled
+from jaxcl.control import Carried, choose, uncompiled
 from jaxcl.engine.counting import COUNTS, cost_of, cost_of_one, is_choice
 
 NOTHING, UNKNOWN = (np.full(len(COUNTS), value, np.float32) for value in (0, np.nan))
@@ -82,15 +82,20 @@ def _while(params: dict[str, Any], arguments: list[Any]) -> Outcome:
     tested, constant = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
     def goes_on(loop: tuple[Any, ...]) -> Array:
+        """One flag, or one for each entry if the loop was mapped before it came here."""
         return _run(test, [*arguments[:tested], *loop[0]])[0][0]
 
     def turn(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         carried, turns, extra = loop
         carried, own = _run(body, [*arguments[tested:constant], *carried])
+        if test.out_avals[0].ndim:
+            carried = choose(goes_on(loop), carried, loop[0])
         return carried, turns + 1, extra + own
 
     # Counting turns keeps the sum exact, however long the loop.
-    outputs, turns, extra = lax.while_loop(goes_on, turn, (arguments[constant:], jnp.int32(0), NOTHING))
+    outputs, turns, extra = lax.while_loop(
+        lambda loop: jnp.any(goes_on(loop)), turn, (arguments[constant:], jnp.int32(0), NOTHING)
+    )
     return outputs, turns * cost_of(body.jaxpr).fixed.astype(np.float32) + extra
 
 

@@ -82,9 +82,9 @@ class Bandit(Wrapper):
 
     def init(self, world: World) -> BanditState:
         state = BanditState(None, None, jnp.bool(False), jnp.zeros_like(world.seen), jnp.float32(0))
-        learner, world = self.inside(state, world)
+        needs, (learner, world) = self.requirements(world.train), self.inside(state, world)
         inner = learner.init(world)
-        return state._replace(learner=inner, sample=self._recent.init(learner, inner, world))
+        return state._replace(learner=inner, sample=self._recent.init(learner, inner, world, needs))
 
     def step(self, state: BanditState, arrival: Arrival, world: World) -> tuple[BanditState, Array]:
         """In place of a prediction it gives logits in which only the action taken is left."""

@@ -1,6 +1,6 @@
 """The `Past` of a learner whose task cannot be drawn again from a stream, and the sample behind it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxcl.batch import Batch
 from jaxcl.control import Carried, blocks_for
-from jaxcl.learners.learner import Arrival, Learner, State, World
+from jaxcl.learners.learner import Arrival, Learner, Need, State, World
 from jaxcl.learners.memory import Reservoir, Stored
 from jaxcl.randomness import derive, shuffled
 
@@ -48,9 +48,9 @@ class RecentRows:
 
     size: int
 
-    def init(self, learner: Learner, state: State, world: World) -> Stored | None:
+    def init(self, learner: Learner, state: State, world: World, needs: Container[Need]) -> Stored | None:
         """None unless the learner reads its task. Only then is a sample kept, and counted as memory."""
-        if "boundaries" in learner.requirements(world.train):
+        if "boundaries" in needs:
             try:
                 learner.end_task(state, _Unread(), replace(world, boundaries=jnp.int32(1)))
             except _ReadError:

@@ -118,6 +118,11 @@ def refuse_misspelt_hooks(subclass: type, base: type) -> None:
                 raise InputError(
                     f"{subclass.__name__}.{name} is no hook. Name it {hook}, or _{name} if it is a helper."
                 )
+            if name.startswith(("before_", "after_", "on_", "begin_", "start_", "end_")):
+                raise InputError(
+                    f"{subclass.__name__}.{name} is no hook. Name it _{name} if it is a helper, or choose "
+                    f"from: {', '.join(hooks)}."
+                )
 
 
 def overrides(instance: object, base: type, method: str) -> bool:

@@ -34,7 +34,7 @@ class Meta(Options):
     horizon: Annotated[int, Field(gt=0, le=MAX_HORIZON)] = 20
     """The steps in an episode. With 1 this is plain pretraining."""
     contexts: PositiveInt | None = None
-    """Uses only so many of the support contexts."""
+    """Uses only so many of the support contexts, chosen by the seed."""
     rate: PositiveFloat = 0.003
     """Adam's learning rate for the weights."""
     scalar_rate: PositiveFloat = 0.03
@@ -63,7 +63,10 @@ class MetaLearned(Wrapper):
         floats = {name.partition(".")[2] for name, _, _ in _floats_in(self.learner)}
         for name in set(self.meta.learn) - {"weights", "rates", *floats}:
             raise unknown("name in meta.learn", name, ["weights", "rates", *sorted(floats)])
+        names = [name for name, _, _ in self._learned_floats()]
         for name, value, limit in self._learned_floats():
+            if names.count(name) > 1:
+                raise InputError(f"meta.learn cannot tell two of {name} apart. Keep one such part.")
             if value in (0, limit):
                 raise InputError(f"meta.learn cannot move {name} from {value}. Start it inside its range.")
 

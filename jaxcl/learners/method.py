@@ -42,11 +42,11 @@ class Method(Options):
         if self.joint and (self.detector or self.meta):
             other = "detector" if self.detector else "meta"
             raise InputError(f"joint does not meet the stream in order, so it takes no {other}. Remove one.")
-        if len(self._policies) > 1:
+        if len(self.policies) > 1:
             raise InputError("A method acts by one policy, and this has several. Keep one.")
-        if self._policies and self.meta:
+        if self.policies and self.meta:
             raise InputError("A reward has no gradient, so a policy cannot be meta-trained. Remove meta.")
-        if self._policies and (part := self._core().requirements(Train()).get("classes")):
+        if self.policies and (part := self._core().requirements(Train()).get("classes")):
             raise InputError(f"{part} needs the labels, and a policy sees only rewards. Remove one.")
 
     @classmethod
@@ -65,7 +65,7 @@ class Method(Options):
         learner = self._core()
         if self.detector:
             learner = Watched(learner=learner, detector=self.detector)
-        for policy in self._policies:
+        for policy in self.policies:
             learner = Bandit(learner=learner, policy=policy)
         return MetaLearned(learner=learner, meta=self.meta) if self.meta else learner
 
@@ -74,7 +74,7 @@ class Method(Options):
         return learner or GradientLearner(strategies=self._learning_parts)
 
     @property
-    def _policies(self) -> tuple[Policy, ...]:
+    def policies(self) -> tuple[Policy, ...]:
         return tuple(part for part in self.parts if isinstance(part, Policy))
 
     @property

@@ -51,7 +51,8 @@ class Watched(Wrapper):
         learner, action = self.learner.init(world), self.detector.on_alarm
         if action == "drop_memory" and not memories_in(learner):
             raise InputError('on_alarm = "drop_memory" needs a memory. Combine it with replay.')
-        sample = None if action == "reset" else self._recent.init(self.learner, learner, world)
+        needs = self.learner.requirements(world.train)
+        sample = None if action == "reset" else self._recent.init(self.learner, learner, world, needs)
         return WatchedState(learner, self.detector.init(), sample, no, none, no)
 
     def step(self, state: WatchedState, arrival: Arrival, world: World) -> tuple[WatchedState, Array]:

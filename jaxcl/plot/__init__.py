@@ -5,6 +5,7 @@ Further keywords choose runs, as in `Results.select`. Bands and bars are 95% int
 
 from jaxcl.plot.contexts import drifts, examples, matrix
 from jaxcl.plot.means import cost, ranking, response
+from jaxcl.plot.style import save
 from jaxcl.plot.through_time import accuracy, cumulative, online, stability_gap
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "online",
     "ranking",
     "response",
+    "save",
     "stability_gap",
 ]

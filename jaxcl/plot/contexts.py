@@ -1,7 +1,6 @@
 """Figures with a row or column for each context: the matrix, the schedule and example inputs."""
 
 import itertools
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from jaxcl.errors import InputError, listed, unknown
+from jaxcl.errors import InputError, listed
 from jaxcl.plot import style
-from jaxcl.results.entries import ENTRY, PROBLEM, matching, one_problem, problem_of
-from jaxcl.results.measures import Measure, has
+from jaxcl.results.entries import ENTRY, PROBLEM, matching, problem_of
+from jaxcl.results.measures import Measure, has, score_name
 from jaxcl.results.results import Results
 from jaxcl.streams.examples import as_presented
 
@@ -22,7 +21,7 @@ MOST_NUMBERED, MOST_NAMED = 10, 12
 
 def matrix(results: Results, score: str | None = None, *, ax: Axes | None = None, **where: Any) -> Axes:
     """One method's T×T matrix, as the mean over seeds."""
-    runs = one_problem(results.labelled(**where))
+    runs = style.runs_of(results, where)
     if len(entries := runs[ENTRY].unique()) > 1:
         raise InputError(f"Name one method and its swept values, as in method=...: {listed(entries)}.")
     tests = tests_of(results, runs)
@@ -53,13 +52,13 @@ def draw_matrix(
     if len(values) == 1:
         ax.set(yticks=[], ylabel="at the end")
     name = style.with_losses(runs[ENTRY].iloc[0], (runs["status"] != "ok").sum(), len(runs))
-    ax.set_title("\n".join(map(style.plain, textwrap.wrap(name, 36, max_lines=4))), loc="left", fontsize=10)
+    ax.set_title(style.wrapped(name), loc="left", fontsize=10)
     return ax
 
 
 def drifts(results: Results, *, ax: Axes | None = None, **where: Any) -> Axes:
     """Which context holds at each step of the first seed's stream, coloured by the drift that led to it."""
-    runs = one_problem(results.labelled(**where))
+    runs = style.runs_of(results, where)
     card = results.info["cards"][card_number(results, runs)]
     if "timeline" not in card:
         raise InputError("These results are from before jaxcl stored each scenario's timeline.")
@@ -90,7 +89,7 @@ def drifts(results: Results, *, ax: Axes | None = None, **where: Any) -> Axes:
 
 def examples(results: Results, *, ax: Axes | None = None, **where: Any) -> Axes:
     """Some inputs and their labels in some contexts. Other inputs than images are drawn as bars."""
-    runs = one_problem(results.labelled(**where))
+    runs = style.runs_of(results, where)
     prefix, stored = f"{card_number(results, runs)}/", results.open_examples()
     if not (
         own := {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}
@@ -107,7 +106,7 @@ def examples(results: Results, *, ax: Axes | None = None, **where: Any) -> Axes:
         tile = x[row, column] if is_image else np.linspace(1, 0, 24)[:, None] <= x[row, column].ravel()[:64]
         box = (column, column + 0.92, 1.25 * row + 0.92, 1.25 * row)
         ax.imshow(tile, "gray" if is_image else "Blues", vmin=0, vmax=1, extent=box, interpolation="nearest")
-        ax.text(column + 0.46, 1.25 * row + 0.95, style.plain(label, 10), ha="center", va="top", fontsize=8)
+        ax.text(column + 0.46, 1.25 * row + 0.95, style.plain(label, 9), ha="center", va="top", fontsize=7)
     ax.set_yticks(1.25 * np.arange(len(x)) + 0.46, map(str, own["contexts"]))
     ax.set(xlim=(-0.1, x.shape[1]), ylim=(1.25 * len(x), 0), xticks=[], ylabel="context")
     ax.spines[["left", "bottom"]].set_visible(False)
@@ -125,13 +124,13 @@ def tests_of(results: Results, runs: pd.DataFrame) -> pd.DataFrame:
     tests = results.tests[results.tests["run"].isin(runs.index[runs["status"] == "ok"])]
     if tests.empty:
         raise InputError(
-            "These runs diverged or were never tested, as a recorded stream without test_block is not."
+            "These runs have no tests: they diverged, evaluation.rows is 0, or their stream is recorded and "
+            "has no test_block."
         )
     return tests
 
 
 def score_of(tests: pd.DataFrame, score: str | None, runs: pd.DataFrame) -> Measure:
-    known = [name for name in tests.columns.drop(["run", "step", "row", "context"]) if has(tests, name)]
-    if (score := score or ("accuracy" if "accuracy" in known else "rmse")) not in known:
-        raise unknown("score", score, known)
+    if not has(tests, score := score_name(tests, score)):
+        raise InputError(f"These runs have no {score}: it has no meaning for them.")
     return Measure.of(score, runs)

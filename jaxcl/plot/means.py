@@ -30,19 +30,28 @@ COSTS = {
 
 def ranking(results: Results, metric: str | None = None, *, ax: Axes | None = None, **where: Any) -> Axes:
     """The methods from best to worst."""
-    runs = one_problem(results.labelled(**where))
-    measure, methods = measured(runs, metric), list(runs["method"].unique())
+    runs = style.runs_of(results, where)
+    measure = measured(runs, metric)
     shown = shortlist(everything := ranked(runs, measure))
-    ax = style.axes_for(ax, 1.2 + 0.25 * len(shown))
+    ax = style.axes_for(ax, height_of(shown))
     for place, row in enumerate(shown.itertuples()):
-        mark = style.point_style(methods.index(row.method))
+        mark = style.point_style(*style.numbers(results, [row.method]))
         ax.errorbar(row.mean * measure.scale, place, xerr=row.ci95 * measure.scale, capsize=3, **mark)
-    names = map(style.with_losses, map(style.plain, shown.index), shown["diverged"], shown["runs"])
-    ax.set_yticks(range(len(shown)), list(names), fontsize=9)
+    ax.set_yticks(range(len(shown)), _names(shown), fontsize=9)
+    style.within_percent(ax, measure, "x")
     ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel=style.plain(measure.title))
     ax.grid(alpha=0.25)
     cut = f"; {len(shown)} of {len(everything):,} entries" * (len(shown) < len(everything))
-    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(shown["runs"].max()) + cut)
+    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(results, shown["runs"].max()) + cut)
+
+
+def height_of(shown: pd.DataFrame) -> float:
+    """Of a ranking's figure, in inches."""
+    return 1.2 + len(shown) * (0.25 + 0.14 * max(name.count("\n") for name in _names(shown)))
+
+
+def _names(shown: pd.DataFrame) -> list[str]:
+    return list(map(style.wrapped, map(style.with_losses, shown.index, shown["diverged"], shown["runs"])))
 
 
 def shortlist(ranking: pd.DataFrame) -> pd.DataFrame:
@@ -55,7 +64,7 @@ def response(
     results: Results, swept: str, metric: str | None = None, *, ax: Axes | None = None, **where: Any
 ) -> Axes:
     """A metric against one swept value. Of many lines, it keeps each method's that has the best point."""
-    if swept not in results.info["swept"]:
+    if swept not in style.checked(results).info["swept"]:
         raise unknown("swept value", swept, results.info["swept"])
     runs = results.select(**where)
     if not has(runs, swept):
@@ -76,14 +85,16 @@ def response(
         points = points.assign(**{"(x)": codes})
         ax.set_xticks(range(len(names)), [style.plain(name, 20) for name in names])
     lines = {}
-    for number, (entry, own) in enumerate(points.groupby(ENTRY, sort=False)):
+    entries = points.groupby(ENTRY, sort=False)
+    for number, (entry, own) in zip(style.numbers(results, entries["method"].first()), entries, strict=True):
         mean, error = (own[name] * measure.scale for name in ("mean", "ci95"))
         name = style.with_losses(str(entry), own["diverged"].sum(), own["runs"].sum())
         looks = style.line_style(number) | style.point_style(number)
         lines[name] = ax.errorbar(own["(x)"], mean, error, capsize=2, markersize=4, **looks)
     style.legend(ax, list(lines.values()), list(lines), "through each method's best" if is_cut else None)
     ax.set(xlabel=style.plain(swept), ylabel=style.plain(measure.title))
-    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(points["runs"].max()))
+    style.within_percent(ax, measure)
+    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(results, points["runs"].max()))
 
 
 def cost(
@@ -92,13 +103,14 @@ def cost(
     """A metric against "flops" or "memory", with a point for each method and swept value."""
     if of not in COSTS:
         raise unknown("cost", of, COSTS)
-    runs, (title, columns) = one_problem(results.labelled(**where)), COSTS[of]
+    runs, (title, columns) = style.runs_of(results, where), COSTS[of]
     measure = measured(runs, metric)
     if not all(has(runs, name) for name in columns):
         raise InputError(f"These runs have no count of the {title}.")
     spent = runs[columns].sum(axis=1, skipna=False).groupby(runs[ENTRY]).mean()
     ax, points, marks = style.axes_for(ax), ranked(runs, measure), {}
-    for number, method in enumerate(runs["method"].unique()):
+    methods = runs["method"].unique()
+    for number, method in zip(style.numbers(results, methods), methods, strict=True):
         own = points[points["method"] == method]
         mean, error = (own[name] * measure.scale for name in ("mean", "ci95"))
         name = style.with_losses(method, own["diverged"].sum(), own["runs"].sum())
@@ -106,4 +118,5 @@ def cost(
     style.legend(ax, list(marks.values()), list(marks))
     ax.set(xscale="log" if spent.max() > 10 * spent.min() > 0 else "linear")
     ax.set(xlabel=title, ylabel=style.plain(measure.title))
-    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(points["runs"].max()))
+    style.within_percent(ax, measure)
+    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(results, points["runs"].max()))

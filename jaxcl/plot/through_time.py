@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxcl.errors import InputError, unknown
 from jaxcl.plot import style
 from jaxcl.plot.contexts import card_number, score_of, tests_of
-from jaxcl.results.entries import ENTRY, PROBLEM, leading, one_problem
+from jaxcl.results.entries import ENTRY, PROBLEM, leading
 from jaxcl.results.measures import Measure, has, measured
 from jaxcl.results.results import Results
 from jaxcl.results.statistics import error_bar
@@ -27,7 +27,14 @@ def accuracy(results: Results, score: str | None = None, *, ax: Axes | None = No
         first = tests.merge(results.contexts, "left", ["run", "context"])["first_step"].to_numpy()
         tests, over = tests[first < tests["step"]], "the contexts so far"
     series = tests.groupby(["run", "step"])[measure.name].mean()
-    return _bands(results, runs, series * measure.scale, f"test {measure.title} on {over}", is_cut, ax)
+    return _bands(
+        results,
+        runs,
+        series * measure.scale,
+        f"{results.info.get('scored_on', 'test')} {measure.title} on {over}",
+        is_cut,
+        ax,
+    )
 
 
 def stability_gap(
@@ -45,7 +52,12 @@ def stability_gap(
     measure = score_of(tests, score, runs)
     series = tests[tests["context"] == context].set_index(["run", "step"])[measure.name]
     return _bands(
-        results, runs, series * measure.scale, f"test {measure.title} on context {context}", is_cut, ax
+        results,
+        runs,
+        series * measure.scale,
+        f"{results.info.get('scored_on', 'test')} {measure.title} on context {context}",
+        is_cut,
+        ax,
     )
 
 
@@ -84,7 +96,7 @@ def cumulative(results: Results, metric: str | None = None, *, ax: Axes | None =
 
 def _lines(results: Results, where: dict[str, Any]) -> tuple[pd.DataFrame, bool]:
     """The runs to draw, and whether some were left out."""
-    runs = one_problem(results.labelled(**where))
+    runs = style.runs_of(results, where)
     kept = leading(runs, measured(runs, None))
     return kept, len(kept) < len(runs)
 
@@ -109,11 +121,10 @@ def _bands(
         elif ends:
             x = x * visits / runs["updates"][run]
         points[run] = x, own.to_numpy()
-    for number, (entry, own) in enumerate(runs.groupby(ENTRY, sort=False)):
-        name, looks = (
-            style.with_losses(str(entry), (own["status"] != "ok").sum(), len(own)),
-            style.line_style(number),
-        )
+    entries = runs.groupby(ENTRY, sort=False)
+    for number, (entry, own) in zip(style.numbers(results, entries["method"].first()), entries, strict=True):
+        name = style.with_losses(str(entry), (own["status"] != "ok").sum(), len(own))
+        looks = style.line_style(number)
         if curves := [points[run] for run in own.index if run in points]:
             x, mean, error = _mean_curve(curves)
             (lines[name],) = ax.plot(
@@ -123,12 +134,12 @@ def _bands(
     marks, note = (range(1, visits), "") if ends else _drift_steps(results, runs)
     for mark in marks if len(marks) <= MOST_MARKS else ():
         ax.axvline(mark, color="0.75" if len(marks) < 30 else "0.9", lw=0.6, zorder=0)
-    ax.set(xlabel="visits done" if ends else f"step{note}", ylabel=style.plain(title, 80), xlim=(0, None))
+    ax.set(xlabel="visits done" if ends else f"step{note}", ylabel=style.plain(title), xlim=(0, None))
     if "%" in title:
         ax.set_ylim(*np.clip(ax.get_ylim(), -2, 102))
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     style.legend(ax, list(lines.values()), list(lines), "each method's best" if is_cut else None)
-    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(runs["seed"].nunique()))
+    return style.titled(ax, runs[PROBLEM].iloc[0], style.over_seeds(results, runs["seed"].nunique()))
 
 
 def _mean_curve(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """Writes the report as one HTML file that needs nothing else, and its parts as files for a paper."""
 
 import base64
-import io
 import json
 import os
 import warnings
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 
 from jaxcl import files
 from jaxcl.errors import InputError
+from jaxcl.plot import style
 from jaxcl.reporting.sections import MOST_WITH_FIGURES, Section, sections_of
 from jaxcl.results import store
 from jaxcl.results.results import Results
@@ -22,8 +22,6 @@ from jaxcl.text import in_file_name, printable
 
 PAGE, EXPORTS = "report.html", "report"
 MOST_SECTIONS = 100
-# Text stays text, which the browser sets in any script and journals accept.
-FONTS: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxcl", "pdf.fonttype": 42, "text.usetex": False}
 
 
 def report(
@@ -47,8 +45,7 @@ def report(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["printable"] = printable
-    with files.writing(folder), mpl.rc_context(FONTS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with files.writing(folder), mpl.rc_context({"text.usetex": False}):
         (folder / EXPORTS if export else folder).mkdir(parents=True, exist_ok=True)
         page = templates.get_template("page.html").render(
             name=folder.absolute().name,
@@ -67,7 +64,7 @@ def _blocks(section: Section, exports: Path | None) -> Iterator[dict[str, Any]]:
     """One at a time, so that few figures are held at once."""
     for block in section.blocks():
         pictures = [
-            (name, figure.get_figwidth() * 96, base64.b64encode(_image(figure, "svg")).decode())
+            (name, figure.get_figwidth() * 96, base64.b64encode(_svg(figure)).decode())
             for name, figure in block.figures.items()
         ]
         if exports:
@@ -77,7 +74,7 @@ def _blocks(section: Section, exports: Path | None) -> Iterator[dict[str, Any]]:
                     table.save(exports / f"{stem}-{name}.{form}")
             for name, figure in block.figures.items():
                 for form in ("pdf", "png"):
-                    files.write_whole(exports / f"{stem}-{in_file_name(name)}.{form}", _image(figure, form))
+                    style.save(figure, exports / f"{stem}-{in_file_name(name)}.{form}")
         yield {
             "title": block.title,
             "notes": block.notes,
@@ -86,8 +83,11 @@ def _blocks(section: Section, exports: Path | None) -> Iterator[dict[str, Any]]:
         }
 
 
-def _image(figure: Figure, form: str) -> bytes:
-    figure.savefig(content := io.BytesIO(), format=form, dpi=200 if form == "png" else 130)
+def _svg(figure: Figure) -> bytes:
+    with warnings.catch_warnings():
+        # The browser brings its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        content = style.image(figure, "svg")
     # The layout is settled by now.
     figure.set_layout_engine("none")
-    return content.getvalue()
+    return content

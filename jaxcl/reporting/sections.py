@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 from jaxcl import plot
 from jaxcl.errors import InputError, listed
 from jaxcl.plot.contexts import card_number, draw_matrix, score_of, tests_of
-from jaxcl.plot.means import shortlist
+from jaxcl.plot.means import height_of, shortlist
 from jaxcl.results import entries
 from jaxcl.results.entries import ENTRY, PROBLEM
 from jaxcl.results.measures import Measure, has, measure_of
 from jaxcl.results.results import Results
 from jaxcl.results.tables import Table, caption_for, comparison_table, estimate_in_words, means_table
 from jaxcl.streams import card_text
+from jaxcl.sweeps import tuning
 
 WIDTH, MOST_ROWS = 8.0, 12
 # Later scenarios get their tables alone, so that the page stays one that a browser opens quickly.
@@ -104,9 +105,13 @@ class Section:
         given = zip(*(self._given(groups.get_group(entry)) for entry in shown.index), strict=True)
         facts = dict(zip(("annotation needed", "memory, examples"), given, strict=True))
         scores = [estimate_in_words(self.measure, row) for row in shown.to_dict("records")]
-        places = map(str, self.ranking.index.get_indexer(shown.index) + 1)
+        places = [
+            f"{place:.0f}" * pd.notna(place)
+            for place in self.ranking["mean"].rank(method="min", ascending=self.measure.sign < 0)[shown.index]
+        ]
         rows = list(map(list, zip(places, shown.index, *facts.values(), scores, strict=True)))
-        frame = shown.drop(columns="method").rename_axis("method").reset_index().assign(**facts)
+        frame = shown.drop(columns="method").rename_axis("method").reset_index()
+        frame = frame.assign(metric=self.measure.name, **facts)
         table = Table(frame, ["rank", "method", *facts, self.measure.title], rows, 3, caption_for(shown))
         others = means_table(self.runs[self.runs[ENTRY].isin(shown.index)], (), "ci95")
         block = Block("Ranking", list(self._tuned()), {"ranking": table, "metrics": others})
@@ -119,7 +124,7 @@ class Section:
                 "The best of several swept values is picked on these scores, and so is flattered."
             )
         if self._has_figures:
-            block.draw("ranking", self._plot(plot.ranking, self.measure.name), 1.2 + 0.25 * len(shown))
+            block.draw("ranking", self._plot(plot.ranking, self.measure.name), height_of(shown))
         return block
 
     def _given(self, runs: pd.DataFrame) -> tuple[str, str]:
@@ -136,19 +141,17 @@ class Section:
         for account in self.results.info.get("tuned", ()):
             own = {"scenario": account["scenario"], "method": account["method"]} | account["swept"]
             if len(entries.matching(self.runs, own)):
-                winner = ", ".join(f"{name}={value}" for name, value in account["winner"].items())
-                edges = "".join(
-                    f"; {name} is at the {end} end of its range" for name, end in account["at_edge"].items()
-                )
-                yield f"{account['method']} was tuned on validation data to {winner}{edges}."
+                yield tuning.in_words(account)
 
     def _comparison(self) -> Iterator[Block]:
-        """All pairs are corrected for, since the best was not known beforehand."""
         runs, best = entries.leading(self.runs, self.measure), self.ranking.index[0]
+        runs = runs[runs[ENTRY].isin(self.ranking.index[self.ranking["seeds"] > 0])]
         if runs[ENTRY].nunique() > 1 and runs["seed"].nunique() > 1:
             runs = pd.concat([runs[runs[ENTRY] == best], runs[runs[ENTRY] != best]])
             table, others = comparison_table(runs, self.measure.name, None), runs[ENTRY].nunique() - 1
-            yield Block("Against the best", tables={"comparison": replace(table, rows=table.rows[:others])})
+            notes = ["The correction counts every pair, since the best was not known beforehand."]
+            shown = replace(table, rows=table.rows[:others])
+            yield Block("Against the best", notes * (others > 1), {"comparison": shown})
 
     def _figures(self) -> Iterator[Block]:
         leading, metric = entries.leading(self.runs, self.measure), self.measure.name

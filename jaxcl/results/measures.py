@@ -123,3 +123,13 @@ def usual_metrics(runs: pd.DataFrame) -> list[str]:
         for name in USUAL
         if has(runs, name) and not (twins.get(name) in runs and runs[name].equals(runs[twins[name]]))
     ] or ["cumulative_loss"]
+
+
+def score_name(tests: pd.DataFrame, score: str | None) -> str:
+    """That column of the tests, or by default the accuracy or, in a regression, the RMSE."""
+    known = tests.columns.drop(["run", "step", "row", "context"], errors="ignore")
+    # Runs that all diverged tell nothing, and then the columns decide.
+    is_regression = "accuracy" not in known or has(tests, "rmse")
+    if (score := score or ("rmse" if is_regression else "accuracy")) not in known:
+        raise unknown("score", score, known)
+    return score

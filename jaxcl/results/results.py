@@ -1,6 +1,6 @@
 """The results of an experiment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxcl.errors import InputError, listed, unknown
-from jaxcl.options import label_of
+from jaxcl.options import as_several, label_of
 from jaxcl.results.assemble import TABLES
-from jaxcl.results.entries import labelled
+from jaxcl.results.entries import labelled, matching
+from jaxcl.results.measures import score_name
 from jaxcl.results.statistics import error_bar
 from jaxcl.results.tables import Table, comparison_table, means_table
 
@@ -59,15 +60,14 @@ class Results:
         for name, value in where.items():
             if name not in chosen:
                 raise unknown("column", name, chosen.columns)
-            wanted = [label_of(value), str(label_of(value))]
             # No method or scenario is named by a list, as a swept value may be.
             several = isinstance(value, list | tuple) and name in ("scenario", "method", "seed")
-            matching = chosen[chosen[name].isin(value if several else wanted)]
-            for each in set(value) - set(matching[name]) if several else ():
+            own = chosen[chosen[name].isin(value)] if several else matching(chosen, {name: label_of(value)})
+            for each in set(value) - set(own[name]) if several else ():
                 raise unknown(name, each, chosen[name].unique())
-            if matching.empty:
+            if own.empty:
                 raise unknown(name, value, chosen[name].dropna().unique())
-            chosen = matching
+            chosen = own
         return chosen
 
     def matrix(
@@ -117,7 +117,7 @@ class Results:
         """One run's final learner, to predict with or to carry on: `model(method="er", seed=0)`.
 
         `run` is a row number in `runs`. Loading never imports your code, so results that were loaded need it
-        again, as in `own={"method": Mine(), "model": Net, "train": Train(...)}`.
+        again, as in `own={"method": Mine, "model": Net, "train": Train(...)}`.
         """
         rows = self.select(**where)
         rows = rows if run is None else rows[rows.index == run]
@@ -154,12 +154,14 @@ class Results:
         ]
         return pd.concat([totals, estimates[order]], axis=1).reset_index()
 
-    def table(self, *metrics: str, error: str = "ci95", **where: Any) -> Table:
+    def table(self, *metrics: str | Sequence[str], error: str = "ci95", **where: Any) -> Table:
         """Means over seeds, to show or to save as CSV, Markdown or LaTeX. By default of the usual metrics.
 
         `error` is "ci95", "sem" or "sd". Further keywords choose runs, as in `select`.
         """
-        return means_table(self.labelled(**where), metrics, error)
+        return means_table(
+            self.labelled(**where), [name for each in metrics for name in as_several(each)], error
+        )
 
     def compare(self, metric: str | None = None, baseline: str | None = None, **where: Any) -> Table:
         """Paired differences over shared seeds: of each method from `baseline`, or else of all pairs.
@@ -169,10 +171,14 @@ class Results:
         return comparison_table(self.labelled(**where), metric, baseline)
 
     def labelled(self, **where: Any) -> pd.DataFrame:
-        """What `select` gives, with the names under which tables and figures show the runs."""
+        """What `select` gives, with the names and in the order in which tables and figures show the runs."""
         if self.runs.empty:
             raise InputError("No run is finished yet.")
-        return labelled(self.select(**where), self.info)
+        runs = self.select(**where)
+        for name in ("method", "scenario"):
+            if isinstance(order := where.get(name), list | tuple):
+                runs = runs.iloc[np.argsort(runs[name].map(order.index).to_numpy(), kind="stable")]
+        return labelled(runs, self.info)
 
     def _tests_of(
         self, scenario: str | None, method: str | None, score: str | None, where: dict[str, Any]
@@ -186,12 +192,7 @@ class Results:
             raise InputError(
                 "These runs were never tested. A recorded stream needs test_block, and rows must be above 0."
             )
-        scores = tests.columns.drop(["run", "step", "row", "context"], errors="ignore")
-        regression = "accuracy" not in scores or ("rmse" in scores and tests["rmse"].notna().any())
-        score = score or ("rmse" if regression else "accuracy")
-        if score not in scores:
-            raise unknown("score", score, scores)
-        return tests, runs, score
+        return tests, runs, score_name(tests, score)
 
 
 def _left_behind(row: int, **own_code: Any) -> "Stepper":

@@ -2,6 +2,8 @@
 
 import html
 import os
+import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +18,7 @@ from jaxcl.results.entries import ENTRY, PROBLEM, estimates
 from jaxcl.results.measures import Measure, measure_of, measured, usual_metrics
 from jaxcl.text import as_csv, in_latex, in_markdown, one_line
 
-NOTEBOOK_ROWS = 60
+NOTEBOOK_ROWS, HEADING_WIDTH = 60, 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Table:
     """How many columns at the left hold names."""
     caption: str
     """States the seeds and the kind of error bar."""
+    label: str | None = None
 
     def csv(self) -> str:
         return as_csv(self.frame)
@@ -39,15 +42,28 @@ class Table:
         return "".join(f"| {line} |\n" for line in lines) + f"\n{in_markdown(self.caption)}\n"
 
     def latex(self) -> str:
-        """A float that needs the package booktabs."""
+        """A float that needs the packages booktabs and graphicx. It shrinks if it is wider than the text."""
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{in_latex(self.caption)}}}"]
+        lines += [rf"\label{{{self.label}}}"] * bool(self.label)
+        lines.append(r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+        return "\n".join([*lines, self.tabular().rstrip() + "}", r"\end{table}", ""])
+
+    def tabular(self) -> str:
+        """The LaTeX for a float of your own."""
+        sides = self._by_column("l", "r")
         signed = (
             [*row[: self.names], *(cell.replace("-", "−") for cell in row[self.names :])] for row in self.rows
         )
-        head, *body = (" & ".join(map(in_latex, row)) + r" \\" for row in (self.header, *signed))
-        top = [r"\begin{table}", r"\centering", rf"\caption{{{in_latex(self.caption)}}}"]
-        top.append(rf"\begin{{tabular}}{{{''.join(self._by_column('l', 'r'))}}}")
+        rows = [map(_latex_heading, self.header, sides), *(map(in_latex, row) for row in signed)]
+        head, *body = (" & ".join(row) + r" \\" for row in rows)
         rules = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        return "\n".join([*top, *rules, r"\end{tabular}", r"\end{table}", ""])
+        return "\n".join([rf"\begin{{tabular}}{{{''.join(sides)}}}", *rules, r"\end{tabular}", ""])
+
+    def titled(self, title: str, label: str | None = None) -> "Table":
+        """With `title` at the start of its caption, and a label for LaTeX's \\ref."""
+        if label and not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
+            raise InputError(f"A label is made of letters, digits and _ : . -; got {label!r:.80}.")
+        return replace(self, caption=f"{title} {self.caption}".strip(), label=label)
 
     def html(self) -> str:
         def line(row: list[str], tag: str) -> str:
@@ -184,3 +200,9 @@ def comparison_table(runs: pd.DataFrame, metric: str | None, baseline: str | Non
 def _in_html(value: str) -> str:
     """Notebooks would typeset what stands between two dollar signs of one element."""
     return html.escape(one_line(value)).replace("$", "<span>$</span>")
+
+
+def _latex_heading(name: str, side: str) -> str:
+    lines = textwrap.wrap(one_line(name), HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)
+    text = r"\\".join(map(in_latex, lines))
+    return text if len(lines) < 2 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}"

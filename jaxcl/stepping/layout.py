@@ -57,6 +57,7 @@ class Layout:
         if x.ndim < 2 or math.prod(x.shape[1:]) != math.prod(self.input_shape) or x.dtype.kind not in "biuf":
             raise InputError(
                 f"x must hold numeric rows of shape {list(self.input_shape)}; got {x.dtype} {list(x.shape)}."
+                + " For a single row, give x[None]." * (x.size == math.prod(self.input_shape))
             )
         if self.pixels and x.dtype != np.uint8 and x.max(initial=0) > 1:
             raise InputError(

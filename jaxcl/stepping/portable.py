@@ -20,7 +20,7 @@ from jaxcl.engine.setups import Run
 from jaxcl.errors import InputError
 from jaxcl.losses import Criterion
 from jaxcl.stepping.programs import Clock
-from jaxcl.stepping.recorded_settings import check_options, rebuilt
+from jaxcl.stepping.recorded_settings import check_options, given_or_rebuilt
 from jaxcl.stepping.stepper import Stepper
 from jaxcl.streams.contexts import Changes
 from jaxcl.streams.reader import Reader, Source
@@ -89,7 +89,9 @@ def restored(about: dict[str, Any], arrays: dict[str, np.ndarray], **own_code: A
     def under(prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-    parts = {name: own_code.get(name) or rebuilt(name, stored) for name, stored in about["settings"].items()}
+    parts = {
+        name: given_or_rebuilt(name, stored, own_code.get(name)) for name, stored in about["settings"].items()
+    }
     stepper = Stepper(
         parts.pop("method"), about["input_shape"], about["labels"], tasks=about["tasks"], **parts
     )

@@ -9,6 +9,7 @@ from jaxcl.learners.method import Method
 from jaxcl.learners.train import Train
 from jaxcl.methods import METHODS
 from jaxcl.models import MODELS
+from jaxcl.options import Options
 from jaxcl.recording import as_json
 
 KINDS = {
@@ -17,12 +18,21 @@ KINDS = {
 }
 
 
-def rebuilt(argument: str, recorded: Any) -> Any:
+def given_or_rebuilt(argument: str, recorded: Any, given: Any) -> Any:
+    """A user's objects stand as they are. Their classes get the recorded options."""
+    classes = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(each, type) and issubclass(each, Options) for each in classes):
+        return given
+    return _rebuilt(argument, recorded, {each.__name__: each for each in classes})
+
+
+def _rebuilt(argument: str, recorded: Any, own: dict[str, type[Options]]) -> Any:
     """`argument` is the one by which the user could give this part instead."""
     if isinstance(recorded, list):
-        return [rebuilt(argument, each) for each in recorded]
+        return [_rebuilt(argument, each, own) for each in recorded]
     name = recorded["kind"] if isinstance(recorded, dict) else recorded
-    if isinstance(name, str) and (":" in name or name == "UserModel"):
+    kind = (KINDS.get(name) or own.get(name.rpartition(":")[2])) if isinstance(recorded, dict) else None
+    if not kind and isinstance(name, str) and (":" in name or name == "UserModel"):
         name = recorded["make"] if name == "UserModel" else name
         raise InputError(
             f"This run used your own {name}. Give it again, as in model(..., own={{{argument!r}: ...}})."
@@ -31,15 +41,15 @@ def rebuilt(argument: str, recorded: Any) -> Any:
         return recorded
     # The given weights were only the start.
     options = {option: value for option, value in recorded.items() if option not in ("kind", "weights")}
-    if name not in KINDS:
+    if not kind:
         return {"kind": name} | {option: value for option, value in options.items() if value is not None}
-    fields = KINDS[name].model_fields
+    fields = kind.model_fields
     changed = {
         option: value
         for option, value in options.items()
         if value != as_json(fields[option].get_default()) or fields[option].is_required()
     }
-    return KINDS[name](**{option: rebuilt(argument, value) for option, value in changed.items()})
+    return kind(**{option: _rebuilt(argument, value, own) for option, value in changed.items()})
 
 
 def check_options(recorded: dict[str, Any], given: dict[str, Any]) -> None:

@@ -101,6 +101,11 @@ class Stepper:
         return self._call(programs.init.eval_shape)
 
     @property
+    def labels(self) -> tuple[Any, ...] | None:
+        """The label of each column of `logits`; None for regression."""
+        return self.layout.labels
+
+    @property
     def problem(self) -> Problem:
         return self.layout.problem(self.train.batch_size)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, InstanceOf, PositiveInt
 
 from jaxcl.errors import InputError
-from jaxcl.options import Options, Sweep
+from jaxcl.options import Options, Sweep, parts_of
 from jaxcl.streams.drifts import Drift
 from jaxcl.streams.intensities import Abrupt, Intensity
 from jaxcl.streams.material import Catalog, Material
@@ -78,6 +78,12 @@ class Scenario(Options):
             own = {name: getattr(self.support, name) for name in {"tasks", *self.support.model_fields_set}}
         steps = {"steps": None} if getattr(own.get("pattern"), "random", False) else {}
         return self.model_copy(update={"support": None} | steps | own)
+
+    def recorded(self) -> dict[str, Any]:
+        """An option that the support leaves out is inherited, and so differs from its default."""
+        if isinstance(self.support, Scenario):
+            return dict(self) | {"support": parts_of(self.support)}
+        return dict(self)
 
     def count_tasks(self, catalog: Catalog | None) -> int:
         implied = [self.pattern.own_tasks(), *(drift.implied_tasks(catalog) for drift in self.drifts)]

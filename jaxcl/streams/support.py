@@ -20,7 +20,7 @@ from jaxcl.streams.stream import Schedule, Stream, Visits
 
 # Above any run's own seed.
 FIRST_SUPPORT_SEED = 2**63
-# Episodes take turns among so many orders of contexts, or one for each context. Their rows always differ.
+# Episodes take turns among at least so many orders of contexts. Their rows always differ.
 LEAST_PATHS, MOST_PATH_STEPS = 256, 2**20
 
 
@@ -66,7 +66,9 @@ class Support:
     def episodes(self, held: HeldOut, pace: Pace, horizon: int, contexts: int | None, seed: int) -> Stream:
         """A stream whose schedule has one more axis, for the paths. Each has `horizon` steps."""
         plan, rng = held.plan, host_generator(seed, "episodes")
-        usable, blend = held.usable[:contexts], blend_of(self.scenario, plan.draft)
+        if (wanted := contexts or self.tasks) > self.tasks:
+            raise InputError(f"It has {self.tasks:,} contexts, and meta.contexts asks for {wanted:,}.")
+        usable, blend = rng.permutation(held.usable)[:wanted], blend_of(self.scenario, plan.draft)
         by_epochs = -(-plan.cut.train.sizes.astype(np.int64) // pace.batch_size) * min(
             pace.epochs or 1, horizon
         )
@@ -77,7 +79,9 @@ class Support:
         )
 
         def path(number: int) -> Schedule:
-            given = self._path(rng.permutation(usable), steps, horizon, rng)
+            # A short episode meets only its first context, so each must begin equally many.
+            order = np.roll(usable, -number)
+            given = self._path(np.r_[order[:1], rng.permutation(order[1:])], steps, horizon, rng)
             scenario = self.scenario.model_copy(update={"pattern": given, "steps": None})
             schedule = make_schedule(
                 scenario, plan.stream.contexts, plan.stream.form.origin, pace, blend, number
@@ -88,7 +92,7 @@ class Support:
                 resume_at=None if schedule.resume_at is None else schedule.resume_at[edge],
             )
 
-        paths = map(path, range(min(max(LEAST_PATHS, self.tasks), MOST_PATH_STEPS // horizon)))
+        paths = map(path, range(min(LEAST_PATHS + -LEAST_PATHS % wanted, MOST_PATH_STEPS // horizon)))
         return replace(plan.stream, schedule=jax.tree.map(lambda *tables: np.stack(tables), *paths))
 
     def _path(self, order: np.ndarray, steps: np.ndarray, horizon: int, rng: np.random.Generator) -> "_Path":

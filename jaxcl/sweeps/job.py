@@ -6,6 +6,7 @@ import json
 import logging
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,9 @@ from jaxcl.sweeps.live import Broadcast, Listener
 from jaxcl.sweeps.manifest import examples, manifest_of
 
 log = logging.getLogger("jaxcl")
+
+# A log file cannot hold a bar, and gets a line so often.
+LINE_SECONDS = 60
 
 
 class Job:
@@ -73,7 +77,7 @@ class Job:
                 with contextlib.suppress(files.DamagedResultsError):
                     store.load(folder)
                     folders.tidy(folder)
-                    if progress:
+                    if progress and not self.experiment.parent:
                         log.warning(f"{folder} holds these results already, so nothing was run.")
                     return False
             folders.begin(folder, self.manifest, examples(self.experiment))
@@ -82,8 +86,9 @@ class Job:
     def _train(self, journal: InMemory, hosts: Hosts, progress: bool, listener: Listener | None) -> None:
         chunks = journal.chunks(self.groups)
         total, left = len(self.cells) * len(self.experiment.seeds), sum(len(chunk.runs) for chunk in chunks)
+        noun = "trials" if self.experiment.parent else "runs"
         if progress and hosts.leads and left < total:
-            log.warning(f"{total - left:,} of {total:,} runs are stored already.")
+            log.warning(f"{total - left:,} of {total:,} {noun} are stored already.")
         parts = (
             "{task.description}",
             BarColumn(),
@@ -96,11 +101,16 @@ class Job:
         with Progress(
             *parts, console=Console(stderr=True), disable=hidden, transient=True, refresh_per_second=2
         ) as bar:
-            task = bar.add_task(f"{left:,} {'trials' if self.experiment.parent else 'runs'}", total=left)
+            task = bar.add_task(f"{left:,} {noun}", total=left)
+            next_line = time.monotonic() + LINE_SECONDS
 
             def advance(share: float) -> None:
+                nonlocal next_line
                 # The other hosts are taken to be as fast as this one.
                 bar.advance(task, share * hosts.count)
+                if not hidden and not bar.console.is_terminal and time.monotonic() > next_line:
+                    next_line = time.monotonic() + LINE_SECONDS
+                    log.warning(f"{bar.tasks[0].percentage:.0f}% of {left:,} {noun} are done.")
                 hosts.follow_any_stop()
 
             journal.advance, journal.broadcast = advance, Broadcast(listener) if listener else None

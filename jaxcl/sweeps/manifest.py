@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcl.cells import Cell, Chosen, swept_columns
+from jaxcl.cells import Cell, Chosen, in_support, short_name, swept_columns
 from jaxcl.engine.needs import least_annotation
 from jaxcl.errors import located
 from jaxcl.experiment import Experiment
@@ -24,7 +24,7 @@ def cards(experiment: Experiment) -> list[dict[str, Any]]:
     """The card of each variant of each scenario, for the first seed and the first method's pace."""
     found, seed = [], experiment.seeds[0]
     for name, planner, chosen, plan in _first_plans(experiment):
-        swept = {path[-1]: value for path, value in chosen.items()}
+        swept = {short_name(path) if in_support(path) else path[-1]: value for path, value in chosen.items()}
         found.append({"scenario": name, "swept": swept, "seed": seed} | make_card(plan))
         if planner.support:
             with located(f"scenarios.{name}"):
