@@ -110,10 +110,12 @@ def cost(
     spent = runs[columns].sum(axis=1, skipna=False).groupby(runs[ENTRY]).mean()
     ax, points, marks = style.axes_for(ax), ranked(runs, measure), {}
     methods = runs["method"].unique()
+    joint = {each["runs"]["method"] for each in results.info.get("needs", ()) if each["joint"]}
     for number, method in zip(style.numbers(results, methods), methods, strict=True):
         own = points[points["method"] == method]
         mean, error = (own[name] * measure.scale for name in ("mean", "ci95"))
         name = style.with_losses(method, own["diverged"].sum(), own["runs"].sum())
+        name += " (and all the data)" * (of == "memory" and method in joint)
         marks[name] = ax.errorbar(spent[own.index], mean, error, ls="", lw=1, **style.point_style(number))
     style.legend(ax, list(marks.values()), list(marks))
     ax.set(xscale="log" if spent.max() > 10 * spent.min() > 0 else "linear")
