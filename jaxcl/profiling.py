@@ -18,6 +18,7 @@ from rich.progress import track
 from jaxcl import files
 from jaxcl.cells import Cell, swept_columns
 from jaxcl.engine import devices
+from jaxcl.engine.cache import make_room_for_programs
 from jaxcl.engine.chunk import run_chunk
 from jaxcl.engine.groups import Group, make_groups
 from jaxcl.engine.runner import with_these_settings
@@ -99,6 +100,7 @@ def _baseline(cell: Cell, cells: list[Cell]) -> Cell:
 
 def _measure(cell: Cell, group: Group, trace: Path | None) -> dict[str, float]:
     setup, threads, group = cell.setup, devices.workers(), copy.copy(group)
+    make_room_for_programs()
     # A program of its own, so that no method is spared a compilation by an earlier one.
     group.program = dataclasses.replace(group.program, owner=object())
     width = devices.chunk_width(group, len(setup.seeds), threads)

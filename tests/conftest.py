@@ -4,6 +4,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from jaxcl.engine.cache import make_room_for_programs
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -22,3 +24,9 @@ jax.config.update("jax_enable_compilation_cache", False)
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Sooner than a run would, so that none drops its programs within a test that counts compilations."""
+    make_room_for_programs(0.35)

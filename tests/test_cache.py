@@ -6,8 +6,9 @@ import warnings
 
 import jax
 import pytest
-from support import python
+from support import assert_same_tables, config, python
 
+import jaxcl
 from jaxcl.engine import cache
 
 RUN = """
@@ -72,3 +73,17 @@ def test_the_oldest_entries_go_past_the_limit(top, monkeypatch):
 def test_other_warnings_still_show(top):
     with pytest.warns(UserWarning, match="mine"), cache.kept_programs():
         warnings.warn("mine", stacklevel=1)
+
+
+@pytest.mark.skipif(not cache.MAPS.exists(), reason="only Linux limits memory maps")
+def test_a_sweep_of_many_programs_drops_earlier_ones_before_its_memory_maps_run_out(tmp_path, monkeypatch):
+    def maps():
+        return cache.MAPS.read_bytes().count(b"\n")
+
+    settings = config(method={"kind": "replay", "capacity": {"sweep": [3, 4, 5]}}, evaluation={"rows": 0})
+    jax.clear_caches()
+    kept, with_all = jaxcl.run(settings), maps()
+    (tmp_path / "limit").write_text("1")
+    monkeypatch.setattr(cache, "MAP_LIMIT", tmp_path / "limit")
+    assert_same_tables(jaxcl.run(settings), kept)
+    assert maps() < with_all - 50

@@ -1,6 +1,7 @@
-"""Keeps compiled programs on disk, so that a later process need not compile them again."""
+"""Keeps compiled programs on disk for later processes, and not too many of them in this one."""
 
 import contextlib
+import gc
 import hashlib
 import logging
 import os
@@ -18,6 +19,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 MOST_BYTES = 2**30
 BAD_ENTRY = r"Error \w+ persistent compilation cache entry for '(\w+)"
+MAPS, MAP_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 log = logging.getLogger("jaxcl")
 
@@ -37,6 +39,16 @@ def kept_programs() -> Iterator[None]:
             yield
     finally:
         _configure({name: settings[name] for name in wanted})
+
+
+def make_room_for_programs(most: float = 0.5) -> None:
+    """Drops JAX's programs once they take `most` of the memory maps that Linux allows a process.
+
+    On a CPU each run's programs take about 700, so by default a hundred kinds of run would crash it.
+    """
+    if MAP_LIMIT.exists() and MAPS.read_bytes().count(b"\n") > most * int(MAP_LIMIT.read_text()):
+        jax.clear_caches()
+        gc.collect()
 
 
 def _configure(settings: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxcl.control import uncompiled
 from jaxcl.engine import devices
+from jaxcl.engine.cache import make_room_for_programs
 from jaxcl.engine.chunk import run_chunk
 from jaxcl.engine.groups import Group
 from jaxcl.engine.lane import Carry, Lane, Program
@@ -27,6 +28,8 @@ from jaxcl.streams.reader import Source
 
 # JAX keeps the value of a `with` block per thread, and the caller's must hold in the workers.
 INHERITED_SETTINGS = ("default_matmul_precision", "debug_nans", "enable_x64")
+# Their programs must all fit the process at once.
+GROUPS_IN_TURN = 8
 
 log = logging.getLogger("jaxcl")
 
@@ -59,12 +62,13 @@ class Journal(Protocol):
 
 
 def cut(pending: Sequence[tuple[Group, list[Run], int]]) -> list[Chunk]:
-    """Chunks of each group's width. Groups take turns, so that one thread compiles while another trains."""
+    """Chunks of each group's width. A few groups take turns, so that one compiles while another trains."""
     by_group = [
         [Chunk(group, runs[at : at + width], width) for at in range(0, len(runs), width)]
         for group, runs, width in pending
     ]
-    return list(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_group))))
+    teams = (by_group[at : at + GROUPS_IN_TURN] for at in range(0, len(by_group), GROUPS_IN_TURN))
+    return [chunk for team in teams for turn in itertools.zip_longest(*team) for chunk in turn if chunk]
 
 
 def with_these_settings(work: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,6 +117,8 @@ class Runner:
     def _work(self, number: int, chunk: Chunk) -> None:
         if self.stopping.is_set() or not self.journal.claim(number):
             return
+        if (chunk.group, chunk.width) not in self.fitted:
+            make_room_for_programs()
         device = self._free.get()
         try:
             self._run_in_pieces(chunk, device)

@@ -87,10 +87,12 @@ def cumulative(results: Results, metric: str | None = None, *, ax: Axes | None =
     if not has(curves, metric):
         raise unknown("metric", metric, curves.dropna(axis=1, how="all").columns)
     measure = Measure.of(metric, runs)
-    ax = _bands(results, runs, curves[metric].dropna() * measure.scale, measure.title, is_cut, ax)
+    series = curves[metric].dropna() * measure.scale
+    ax = _bands(results, runs, series, measure.title, is_cut, ax)
     # One unstable method must not flatten all the others.
-    if (ends := curves[metric].groupby("run").last()).max() > LOG_SCALE_ABOVE * ends.min() > 0:
+    if (ends := series.groupby("run").last()).max() > LOG_SCALE_ABOVE * ends.min() > 0:
         ax.set_yscale("log")
+        ax.set_ylim(series[series > 0].min(), min(ends.max(), LOG_SCALE_ABOVE**2 * ends.min()) * 2)
     return ax
 
 
