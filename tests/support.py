@@ -164,7 +164,7 @@ def python(code, **environment):
         capture_output=True,
         text=True,
         cwd=ROOT / "tests",
-        env=os.environ | environment,
+        env=os.environ | {"XLA_FLAGS": "--xla_backend_optimization_level=0"} | environment,
     )
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
