@@ -1,4 +1,4 @@
-"""Runs meta.toml, and prints the loss for each example of the whole stream and of its first steps."""
+"""Runs meta.toml, and prints the cumulative and the early loss, with paired differences."""
 
 import argparse
 from pathlib import Path

@@ -63,8 +63,9 @@ class MetaLearned(Wrapper):
         floats = {name.partition(".")[2] for name, _, _ in _floats_in(self.learner)}
         for name in set(self.meta.learn) - {"weights", "rates", *floats}:
             raise unknown("name in meta.learn", name, ["weights", "rates", *sorted(floats)])
-        names = [name for name, _, _ in self._learned_floats()]
-        for name, value, limit in self._learned_floats():
+        learned = self._learned_floats()
+        names = [name for name, _, _ in learned]
+        for name, value, limit in learned:
             if names.count(name) > 1:
                 raise InputError(f"meta.learn cannot tell two of {name} apart. Keep one such part.")
             if value in (0, limit):

@@ -67,7 +67,7 @@ class ContinualMAML(Learner):
         else:
             state = only_if(state.switched, restarted, state)
         offered = replace(arrival, fresh=rows.weight > 0)
-        buffer = Reservoir(capacity=self.buffer).offer(state.buffer, offered, derive(world.key, "offer"))
+        buffer = self._reservoir.offer(state.buffer, offered, derive(world.key, "offer"))
         return state._replace(buffer=buffer), logits
 
     def end_task(self, state: FastAndSlow, past: Past, world: World) -> FastAndSlow:
@@ -79,12 +79,16 @@ class ContinualMAML(Learner):
     def alarmed(self, state: FastAndSlow) -> Array:
         return state.switched
 
+    @property
+    def _reservoir(self) -> Reservoir:
+        return Reservoir(capacity=self.buffer)
+
     def _empty_buffer(self, world: World) -> Stored:
-        return Reservoir(capacity=self.buffer).init(world.handle, world.problem)
+        return self._reservoir.init(world.handle, world.problem)
 
     def _consolidated(self, state: FastAndSlow, world: World) -> GradientState:
         key, rows = derive(world.key, "consolidate"), 2 * world.problem.batch_size
-        drawn = Reservoir(capacity=self.buffer).draw(state.buffer, rows, key)
+        drawn = self._reservoir.draw(state.buffer, rows, key)
 
         def half(first: int) -> Arrival:
             handles, real = jax.tree.map(lambda leaf: leaf[first::2], drawn)
